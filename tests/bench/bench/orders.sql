@@ -1,4 +1,4 @@
--- The `orders` workload: nine columns that take about 230 bytes a row as text.
+-- The `orders` workload: nine columns that take a little over 200 bytes a row as text.
 
 CREATE TABLE orders (
     id          bigint         PRIMARY KEY,
