@@ -37,6 +37,15 @@ impl Problem {
     }
 }
 
+impl Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.path.is_empty() {
+            write!(f, "{}: ", self.path.join("."))?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
 /// Text that is sealed wherever the config is stored, and hidden from `Debug`.
 #[derive(Clone, Debug)]
 pub struct Secret(SecretString);
@@ -72,6 +81,7 @@ impl JsonSchema for Secret {
 /// A length of time above zero, with its unit: `500ms`, `30s`, `1h 30m`, `7d`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(try_from = "String")]
+#[schemars(with = "String")]
 pub struct Period(pub Duration);
 
 impl TryFrom<String> for Period {

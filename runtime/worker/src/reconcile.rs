@@ -1,0 +1,162 @@
+//! The one loop that starts and stops tasks, so that those running match the config topic.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use acequia_log::Hold;
+use acequia_sdk::{CancellationToken, Result};
+use futures_util::future::join_all;
+use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, error_span, warn};
+
+use crate::configs::{Configs, SinkInput, StoredConnector, Target};
+use crate::state_topic::Follower;
+use crate::supervisor::{Assignment, End, supervise};
+use crate::{Shared, Worker};
+
+/// A drain has three parts. Together they stay under the 10 s that container runtimes allow after SIGTERM.
+const SOURCES_STOP_LIMIT: Duration = Duration::from_secs(3);
+const SINKS_CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
+const SINKS_STOP_LIMIT: Duration = Duration::from_secs(4);
+
+/// How a run ended.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    /// With `once`, the connectors that failed.
+    pub failed: BTreeSet<String>,
+    /// Whether it ended because it was told to stop.
+    pub was_stopped: bool,
+}
+
+impl Worker {
+    /// Runs the stored connectors until `stop`, and then drains; with `once`, until they are done.
+    /// Dropping the future is a crash.
+    pub async fn run(&self, stop: CancellationToken) -> Result<Outcome> {
+        let mut configs = Follower::<Configs>::open(&self.0.log, &self.0.cluster.configs).await?;
+        for (name, stored) in configs.state.0.iter().filter(|(_, stored)| stored.target == Target::Stopped) {
+            let kept =
+                if stored.input.is_some() { "the records that it has yet to read" } else { "any replication slot" };
+            warn!("{name} is stopped, as {} is no longer given; it keeps its position and {kept}", stored.file);
+        }
+        let mut tasks = Tasks { shared: Arc::clone(&self.0), running: BTreeMap::new(), holds: None };
+        tasks.reconcile(&configs.state).await?;
+        if self.0.settings.once {
+            if let Some(failed) = stop.run_until_cancelled(tasks.finish()).await {
+                return Ok(Outcome { failed, was_stopped: false });
+            }
+        } else {
+            while let Some(advanced) = stop.run_until_cancelled(configs.advance()).await {
+                advanced?;
+                tasks.reconcile(&configs.state).await?;
+            }
+        }
+        tasks.drain().await;
+        Ok(Outcome { was_stopped: true, ..Outcome::default() })
+    }
+}
+
+struct Tasks {
+    shared: Arc<Shared>,
+    /// By connector and task index.
+    running: BTreeMap<(String, u32), Running>,
+    holds: Option<Vec<Hold>>,
+}
+
+struct Running {
+    assignment: Arc<Assignment>,
+    /// Taken once the task has ended.
+    handle: Option<AbortOnDropHandle<End>>,
+    end: Option<End>,
+}
+
+impl Tasks {
+    async fn reconcile(&mut self, configs: &Configs) -> Result<()> {
+        let inputs = configs.0.values().filter_map(|stored| stored.input.as_ref());
+        let hold = |input: &SinkInput| Hold {
+            group: input.group.clone(),
+            topics: self.shared.cluster.selector(&input.topics()),
+        };
+        let holds: Vec<_> = inputs.map(hold).collect();
+        if self.holds.as_ref() != Some(&holds) {
+            self.shared.log.set_holds(&self.shared.cluster.name, holds.clone()).await?;
+            self.holds = Some(holds);
+        }
+        let wanted = plan(configs);
+        let is_outdated = |id: &_, task: &mut Running| wanted.get(id) != Some(&&task.assignment.stored);
+        let mut outdated: Vec<_> = self.running.extract_if(.., is_outdated).map(|(_, task)| task).collect();
+        // The old task ends before its successor starts, so neither has to be fenced in the middle of its work.
+        stop_all(outdated.iter_mut(), SINKS_STOP_LIMIT).await;
+        for ((name, index), stored) in wanted {
+            self.running
+                .entry((name.clone(), index))
+                .or_insert_with(|| Running::start(&self.shared, name, index, stored));
+        }
+        Ok(())
+    }
+
+    /// Waits for the sources to end by themselves, then for the sinks to deliver what those wrote.
+    async fn finish(&mut self) -> BTreeSet<String> {
+        join_all(self.sources().map(Running::wait)).await;
+        self.let_sinks_catch_up().await;
+        let failed = self.running.iter().filter(|(_, task)| task.end == Some(End::Failed));
+        failed.map(|((name, _), _)| name.clone()).collect()
+    }
+
+    async fn drain(&mut self) {
+        stop_all(self.sources(), SOURCES_STOP_LIMIT).await;
+        let _ = timeout(SINKS_CATCH_UP_LIMIT, self.let_sinks_catch_up()).await;
+        stop_all(self.sinks(), SINKS_STOP_LIMIT).await;
+    }
+
+    async fn let_sinks_catch_up(&mut self) {
+        self.sinks().for_each(|task| task.assignment.finish.cancel());
+        join_all(self.sinks().map(Running::wait)).await;
+    }
+
+    fn sources(&mut self) -> impl Iterator<Item = &mut Running> {
+        self.running.values_mut().filter(|task| task.assignment.stored.input.is_none())
+    }
+
+    fn sinks(&mut self) -> impl Iterator<Item = &mut Running> {
+        self.running.values_mut().filter(|task| task.assignment.stored.input.is_some())
+    }
+}
+
+/// The tasks that this worker should run. In a cluster of one, that is all of them.
+fn plan(configs: &Configs) -> BTreeMap<(String, u32), &Arc<StoredConnector>> {
+    let running = configs.0.iter().filter(|(_, stored)| stored.target == Target::Running);
+    running.flat_map(|(name, stored)| (0..stored.tasks).map(move |index| ((name.clone(), index), stored))).collect()
+}
+
+async fn stop_all(tasks: impl Iterator<Item = &mut Running>, limit: Duration) {
+    join_all(tasks.map(|task| task.stop(limit))).await;
+}
+
+impl Running {
+    fn start(shared: &Arc<Shared>, name: String, index: u32, stored: &Arc<StoredConnector>) -> Self {
+        // At this level the span is there whatever the log filter, so that every line names its connector.
+        let span = error_span!("task", connector = name, task = (stored.tasks > 1).then_some(index));
+        let (stop, finish) = Default::default();
+        let assignment = Arc::new(Assignment { name, index, stored: Arc::clone(stored), stop, finish });
+        let handle = tokio::spawn(supervise(Arc::clone(shared), Arc::clone(&assignment)).instrument(span));
+        Self { assignment, handle: Some(AbortOnDropHandle::new(handle)), end: None }
+    }
+
+    /// Cancel-safe.
+    async fn wait(&mut self) {
+        if let Some(handle) = &mut self.handle {
+            self.end = Some(handle.await.unwrap_or(End::Failed));
+            self.handle = None;
+        }
+    }
+
+    async fn stop(&mut self, limit: Duration) {
+        self.assignment.stop.cancel();
+        if timeout(limit, self.wait()).await.is_err() {
+            warn!("{} did not stop within {limit:?}; it will resume from its last commit", self.assignment.name);
+            self.handle = None;
+        }
+    }
+}
