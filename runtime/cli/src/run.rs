@@ -148,7 +148,7 @@ fn announce(declared: &[Declared]) {
 
 fn conclude(outcome: &Outcome, once: bool) -> Result<()> {
     if !outcome.failed.is_empty() {
-        let names: Vec<_> = outcome.failed.iter().map(String::as_str).collect();
+        let names: Vec<_> = outcome.failed.keys().map(String::as_str).collect();
         return Err(Error::needs_operator(format!("not finished: {} failed", names.join(", "))));
     }
     if once && outcome.was_stopped {

@@ -1,11 +1,11 @@
 //! The one loop that starts and stops tasks, so that those running match the config topic.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use acequia_log::Hold;
-use acequia_sdk::{CancellationToken, Result};
+use acequia_sdk::{CancellationToken, Error, Result};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -13,7 +13,7 @@ use tracing::{Instrument, error_span, warn};
 
 use crate::configs::{Configs, SinkInput, StoredConnector, Target};
 use crate::state_topic::Follower;
-use crate::supervisor::{Assignment, End, supervise};
+use crate::supervisor::{Assignment, panicked, supervise};
 use crate::{Shared, Worker};
 
 /// A drain has three parts. Together they stay under the 10 s that container runtimes allow after SIGTERM.
@@ -25,7 +25,7 @@ const SINKS_STOP_LIMIT: Duration = Duration::from_secs(4);
 #[derive(Debug, Default)]
 pub struct Outcome {
     /// With `once`, the connectors that failed.
-    pub failed: BTreeSet<String>,
+    pub failed: BTreeMap<String, Error>,
     /// Whether it ended because it was told to stop.
     pub was_stopped: bool,
 }
@@ -67,8 +67,8 @@ struct Tasks {
 struct Running {
     assignment: Arc<Assignment>,
     /// Taken once the task has ended.
-    handle: Option<AbortOnDropHandle<End>>,
-    end: Option<End>,
+    handle: Option<AbortOnDropHandle<Result<()>>>,
+    failure: Option<Error>,
 }
 
 impl Tasks {
@@ -97,11 +97,10 @@ impl Tasks {
     }
 
     /// Waits for the sources to end by themselves, then for the sinks to deliver what those wrote.
-    async fn finish(&mut self) -> BTreeSet<String> {
+    async fn finish(&mut self) -> BTreeMap<String, Error> {
         join_all(self.sources().map(Running::wait)).await;
         self.let_sinks_catch_up().await;
-        let failed = self.running.iter().filter(|(_, task)| task.end == Some(End::Failed));
-        failed.map(|((name, _), _)| name.clone()).collect()
+        self.running.iter().filter_map(|((name, _), task)| Some((name.clone(), task.failure.clone()?))).collect()
     }
 
     async fn drain(&mut self) {
@@ -141,13 +140,13 @@ impl Running {
         let (stop, finish) = Default::default();
         let assignment = Arc::new(Assignment { name, index, stored: Arc::clone(stored), stop, finish });
         let handle = tokio::spawn(supervise(Arc::clone(shared), Arc::clone(&assignment)).instrument(span));
-        Self { assignment, handle: Some(AbortOnDropHandle::new(handle)), end: None }
+        Self { assignment, handle: Some(AbortOnDropHandle::new(handle)), failure: None }
     }
 
     /// Cancel-safe.
     async fn wait(&mut self) {
         if let Some(handle) = &mut self.handle {
-            self.end = Some(handle.await.unwrap_or(End::Failed));
+            self.failure = handle.await.unwrap_or_else(|_| Err(panicked())).err();
             self.handle = None;
         }
     }

@@ -30,12 +30,6 @@ pub(crate) struct Assignment {
     pub finish: CancellationToken,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum End {
-    Done,
-    Failed,
-}
-
 /// One try at running a task.
 pub(crate) struct Attempt {
     pub shared: Arc<Shared>,
@@ -58,19 +52,20 @@ impl Attempt {
     }
 }
 
-pub(crate) async fn supervise(shared: Arc<Shared>, assignment: Arc<Assignment>) -> End {
+/// Fails only with `once`, which has no operator to wait for.
+pub(crate) async fn supervise(shared: Arc<Shared>, assignment: Arc<Assignment>) -> Result<()> {
     let mut retries = Retries::default();
     loop {
         let (signs, started) = (Arc::<Mutex<Signs>>::default(), Instant::now());
         let outcome = AssertUnwindSafe(attempt(&shared, &assignment, &signs)).catch_unwind().await;
-        let Err(error) = outcome.unwrap_or_else(|_| Err(panicked())) else { return End::Done };
+        let Err(error) = outcome.unwrap_or_else(|_| Err(panicked())) else { return Ok(()) };
         if assignment.stop.is_cancelled() {
             warn!("while stopping: {error}");
-            return End::Done;
+            return Ok(());
         }
         if shared.settings.once && error.kind() != ErrorKind::Transient {
             error!("failed: {error}");
-            return End::Failed;
+            return Err(error);
         }
         let Signs { phase, has_moved_records } = std::mem::take(&mut *signs.lock());
         if has_moved_records || started.elapsed() >= HEALTHY_AFTER {
@@ -78,7 +73,7 @@ pub(crate) async fn supervise(shared: Arc<Shared>, assignment: Arc<Assignment>) 
         }
         let delay = retries.after(error, phase.is_some());
         if assignment.stop.run_until_cancelled(tokio::time::sleep(delay)).await.is_none() {
-            return End::Done;
+            return Ok(());
         }
     }
 }
