@@ -1,0 +1,133 @@
+//! Fetch: batches from each partition asked for, after waiting for them if there are none.
+
+mod encode;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use acequia_broker::{Broker, Partition};
+use acequia_sdk::{Offset, TopicId};
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{ApiKey, FetchRequest, FetchResponse};
+use tokio::time::{Instant, timeout_at};
+
+use super::{Api, Context, Handler, REQUEST_MAX_BYTES, code_of, partition_at_epoch};
+use crate::frame::{Hangup, Reply, Request};
+
+pub(super) const FETCH: Api = Api {
+    key: ApiKey::Fetch,
+    versions: 4..=18,
+    request_max_bytes: REQUEST_MAX_BYTES,
+    differences: &["Fetch sessions are declined, so every fetch is a full one."],
+    handler: Handler::Alone(|context, request| Box::pin(answer(context, request))),
+};
+
+const TOPIC_IDS_FROM: i16 = 13;
+const RECORDS_MAX_BYTES: usize = 16 << 20;
+/// A client that leaves during a wait is noticed only at its end.
+const WAIT_MAX: Duration = Duration::from_secs(30);
+
+/// One partition of the request, and what has been read from it so far.
+struct Slot {
+    partition: Result<Arc<Partition>, ResponseError>,
+    next: Offset,
+    room_bytes: usize,
+    batches: Vec<Bytes>,
+}
+
+async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup> {
+    let asked = request.decode::<FetchRequest>()?;
+    // Epoch 0 offers a session and -1 wants none. Any other continues one, which we never gave.
+    if !matches!(asked.session_epoch, -1 | 0) {
+        let refusal = FetchResponse::default().with_error_code(ResponseError::FetchSessionIdNotFound.code());
+        return Ok(request.reply(&refusal));
+    }
+    let deadline = Instant::now() + Duration::from_millis(amount(asked.max_wait_ms) as u64).min(WAIT_MAX);
+    let slots = slots(context, &asked, request.version);
+    let mut fetch = Fetch { slots, size_bytes: 0, room_bytes: amount(asked.max_bytes).min(RECORDS_MAX_BYTES) };
+    while fetch.read(&context.broker).await == Reached::End && fetch.size_bytes < amount(asked.min_bytes) {
+        // Even a timer that is already due costs up to a millisecond.
+        if asked.max_wait_ms <= 0 {
+            break;
+        }
+        let Ok(Ok(())) = timeout_at(deadline, context.broker.wait_for_data(&fetch.positions())).await else { break };
+    }
+    Ok(encode::reply(&request, &asked, fetch.slots))
+}
+
+fn amount(number: i32) -> usize {
+    usize::try_from(number).unwrap_or(0)
+}
+
+fn slots(context: &Context, asked: &FetchRequest, version: i16) -> Vec<Slot> {
+    let mut slots = Vec::new();
+    for topic in &asked.topics {
+        let found = context.topic(&topic.topic, (version >= TOPIC_IDS_FROM).then_some(TopicId(topic.topic_id)));
+        slots.extend(topic.partitions.iter().map(|asked| Slot {
+            partition:
+                found.clone().and_then(|found| partition_at_epoch(&found, asked.partition, asked.current_leader_epoch)),
+            next: Offset(asked.fetch_offset),
+            room_bytes: amount(asked.partition_max_bytes),
+            batches: Vec::new(),
+        }));
+    }
+    slots
+}
+
+struct Fetch {
+    slots: Vec<Slot>,
+    size_bytes: usize,
+    room_bytes: usize,
+}
+
+#[derive(PartialEq)]
+enum Reached {
+    /// Every partition is read to its end, so waiting may bring more.
+    End,
+    /// A byte limit or an error, which the client should hear of at once.
+    Obstacle,
+}
+
+impl Fetch {
+    /// Adds what each partition has gained since the last call.
+    async fn read(&mut self, broker: &Broker) -> Reached {
+        let mut reached = if self.slots.is_empty() { Reached::Obstacle } else { Reached::End };
+        for slot in &mut self.slots {
+            let Ok(partition) = &slot.partition else {
+                reached = Reached::Obstacle;
+                continue;
+            };
+            if slot.next == partition.bounds().end {
+                continue;
+            }
+            // The first batch of a reply goes whatever its size, or a client could never get past it.
+            let (is_first, limit_bytes) = (self.size_bytes == 0, slot.room_bytes.min(self.room_bytes));
+            if limit_bytes == 0 && !is_first {
+                reached = Reached::Obstacle;
+                continue;
+            }
+            match broker.read(partition, slot.next, limit_bytes).await {
+                Err(error) => (slot.partition, reached) = (Err(code_of(&error)), Reached::Obstacle),
+                Ok(chunk) => {
+                    let size_bytes = chunk.batches.len();
+                    // A batch that does not fit is charged too, which bounds the reading that one request can cause.
+                    self.room_bytes = self.room_bytes.saturating_sub(size_bytes);
+                    if is_first || size_bytes <= limit_bytes {
+                        self.size_bytes += size_bytes;
+                        (slot.next, slot.room_bytes) = (chunk.next, slot.room_bytes.saturating_sub(size_bytes));
+                        slot.batches.push(chunk.batches);
+                    }
+                    if slot.next < chunk.bounds.end {
+                        reached = Reached::Obstacle;
+                    }
+                }
+            }
+        }
+        reached
+    }
+
+    fn positions(&self) -> Vec<(Arc<Partition>, Offset)> {
+        self.slots.iter().filter_map(|slot| Some((slot.partition.clone().ok()?, slot.next))).collect()
+    }
+}

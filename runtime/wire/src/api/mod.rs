@@ -1,0 +1,106 @@
+//! The requests that are served, one file each, and what they share: finding a partition, and Kafka's error codes.
+
+mod api_versions;
+mod fetch;
+mod list_offsets;
+mod metadata;
+mod produce;
+
+use std::net::SocketAddr;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use acequia_broker::{Broker, LEADER_EPOCH, Partition, StorageError, Topic};
+use acequia_sdk::TopicId;
+use futures_util::future::BoxFuture;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ApiKey;
+
+use crate::frame::{Hangup, Reply, Request};
+
+const APIS: [&Api; 5] =
+    [&produce::PRODUCE, &fetch::FETCH, &list_offsets::LIST_OFFSETS, &metadata::METADATA, &api_versions::API_VERSIONS];
+
+/// For requests that carry no records. It has room for a fetch from 25,000 partitions.
+const REQUEST_MAX_BYTES: usize = 1 << 20;
+
+pub(crate) struct Api {
+    pub key: ApiKey,
+    pub versions: RangeInclusive<i16>,
+    pub request_max_bytes: usize,
+    /// How it departs from Kafka, for the manual.
+    #[cfg_attr(not(test), expect(dead_code, reason = "a test compares it with the manual"))]
+    differences: &'static [&'static str],
+    pub handler: Handler,
+}
+
+impl Api {
+    pub fn find(key: i16) -> Option<&'static Self> {
+        APIS.into_iter().find(|api| api.key as i16 == key)
+    }
+}
+
+pub(crate) enum Handler {
+    /// Runs after all earlier requests are answered, and before any later one starts.
+    Alone(fn(&Context, Request) -> BoxFuture<'_, Result<Reply, Hangup>>),
+    /// Takes its place in the broker's order, and then lets later requests start.
+    Overlapping(fn(&Context, Request) -> BoxFuture<'_, Result<Started, Hangup>>),
+}
+
+/// Gives the reply, if the client asked for one.
+pub(crate) type Started = BoxFuture<'static, Result<Option<Reply>, Hangup>>;
+
+pub(crate) struct Context {
+    pub broker: Broker,
+    pub protected: Arc<[String]>,
+    /// Our end of the connection.
+    pub address: SocketAddr,
+}
+
+impl Context {
+    /// Newer versions of a request give an id in place of the name.
+    fn topic(&self, name: &str, id: Option<TopicId>) -> Result<Arc<Topic>, ResponseError> {
+        match id {
+            Some(id) => self.broker.topic_by_id(id).ok_or(ResponseError::UnknownTopicId),
+            None => self.broker.topic(name).ok_or(ResponseError::UnknownTopicOrPartition),
+        }
+    }
+}
+
+/// Finds a partition for a client that knows of this leader epoch, or of none if it is -1.
+fn partition_at_epoch(topic: &Topic, index: i32, leader_epoch: i32) -> Result<Arc<Partition>, ResponseError> {
+    let partition = topic.partition(index).map_err(|error| code_of(&error))?;
+    match leader_epoch {
+        -1 | LEADER_EPOCH => Ok(partition.clone()),
+        ..LEADER_EPOCH => Err(ResponseError::FencedLeaderEpoch),
+        _ => Err(ResponseError::UnknownLeaderEpoch),
+    }
+}
+
+fn code_of(error: &StorageError) -> ResponseError {
+    use StorageError::*;
+    match error {
+        UnknownPartition(_) => ResponseError::UnknownTopicOrPartition,
+        OffsetOutOfRange { .. } => ResponseError::OffsetOutOfRange,
+        InvalidTopic(_) => ResponseError::InvalidTopicException,
+        InvalidPartitions(_) => ResponseError::InvalidPartitions,
+        InvalidBatch(_) => ResponseError::CorruptMessage,
+        TooLarge(_) => ResponseError::RecordListTooLarge,
+        Fenced => ResponseError::ProducerFenced,
+        DiskFull | Unavailable(_) | Damaged(_) | Failed(_) => ResponseError::KafkaStorageError,
+        Closed => ResponseError::NotLeaderOrFollower,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_lists_what_is_served() {
+        let row = |api: &super::Api| {
+            let (first, last) = api.versions.clone().into_inner();
+            format!("| {:?} | {first}-{last} | {} |\n", api.key, api.differences.join(" "))
+        };
+        let table = super::APIS.map(row).concat();
+        assert!(include_str!("../../../../docs/broker.md").contains(&table), "docs/broker.md should hold:\n{table}");
+    }
+}
