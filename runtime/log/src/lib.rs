@@ -4,6 +4,8 @@
 //! Every read is `read_committed`.
 
 pub mod batch;
+#[cfg(feature = "contract")]
+pub mod contract;
 mod interface;
 mod topic;
 
