@@ -22,6 +22,7 @@ mod port;
 mod postgres;
 mod process;
 mod programs;
+mod valve;
 mod wait;
 
 pub use acequia::{Acequia, Site};
@@ -31,4 +32,5 @@ pub use postgres::{Postgres, Session, Shutdown};
 pub use process::{Outcome, Process, run};
 pub use programs::{acequia_bin, postgres_bin, repository};
 pub use rustix::process::Signal;
+pub use valve::{Flow, Valve};
 pub use wait::{DEADLINE, wait_for, wait_until, wait_within};

@@ -5,4 +5,6 @@
 mod cli;
 mod conformance;
 mod files;
+mod kafka;
+mod main_job;
 mod postgres;
