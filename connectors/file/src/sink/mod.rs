@@ -43,14 +43,14 @@ pub struct Roll {
     /// The largest file, unless a single record is larger.
     pub size: Size,
     /// The most records in a file.
-    pub records: Option<NonZeroU64>,
+    pub count: Option<NonZeroU64>,
     /// The longest that a record waits in an unfinished file.
     pub time: Period,
 }
 
 impl Default for Roll {
     fn default() -> Self {
-        Self { size: Size(128_000_000), records: None, time: Period(Duration::from_secs(60)) }
+        Self { size: Size(128_000_000), count: None, time: Period(Duration::from_secs(60)) }
     }
 }
 

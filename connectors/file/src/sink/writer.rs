@@ -156,8 +156,7 @@ impl Part {
     #[inline]
     fn has_room(&self, size_bytes: u64, roll: &Roll) -> bool {
         self.records == 0
-            || (self.size_bytes + size_bytes <= roll.size.0
-                && roll.records.is_none_or(|most| self.records < most.get()))
+            || (self.size_bytes + size_bytes <= roll.size.0 && roll.count.is_none_or(|most| self.records < most.get()))
     }
 
     #[inline]
