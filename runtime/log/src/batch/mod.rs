@@ -3,6 +3,7 @@
 mod compression;
 mod header;
 mod reader;
+mod rewrite;
 mod varint;
 mod writer;
 

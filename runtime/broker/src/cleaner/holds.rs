@@ -1,0 +1,52 @@
+//! How far the groups that hold a partition have consumed it.
+
+use acequia_log::TopicSelector;
+use acequia_sdk::{Offset, TopicPartition};
+
+use crate::error::Result;
+use crate::group_offsets::{self, GroupOffsets};
+use crate::op::Guard;
+use crate::store::Store;
+
+/// The holds at one moment.
+pub(super) struct Holds<'a> {
+    store: &'a Store,
+    version: u64,
+    holds: Vec<Hold>,
+}
+
+struct Hold {
+    group: String,
+    topics: TopicSelector,
+    /// Read when first needed, which in most rounds is never.
+    offsets: Option<GroupOffsets>,
+}
+
+impl<'a> Holds<'a> {
+    pub fn read(store: &'a Store) -> Result<Self> {
+        let catalog = store.catalog.read();
+        let (version, stored) = (catalog.holds_version, catalog.holds.clone());
+        drop(catalog);
+        let holds = stored.into_values().flatten();
+        let holds = holds.map(|hold| Ok(Hold { topics: hold.topics()?, group: hold.group, offsets: None }));
+        Ok(Self { store, version, holds: holds.collect::<Result<_>>()? })
+    }
+
+    /// Refuses a commit that was decided before a new hold was acknowledged.
+    pub fn guard(&self) -> Guard {
+        Guard::Holds(self.version)
+    }
+
+    /// The first offset that some group has yet to consume. A group with no offset holds everything.
+    pub fn held_from(&mut self, partition: &TopicPartition) -> Result<Offset> {
+        let mut held_from = Offset(i64::MAX);
+        for hold in self.holds.iter_mut().filter(|hold| hold.topics.matches(&partition.topic)) {
+            let offsets = match &hold.offsets {
+                Some(offsets) => offsets,
+                None => hold.offsets.insert(group_offsets::load(self.store, &hold.group)?),
+            };
+            held_from = held_from.min(offsets.get(partition).map_or(Offset(0), |offset| offset.next));
+        }
+        Ok(held_from)
+    }
+}

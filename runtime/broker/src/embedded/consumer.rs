@@ -1,0 +1,156 @@
+//! A member of a consumer group in this process. Members need no coordinator: each works out its own share.
+//!
+//! A partition with a position is either in the `ready` queue or watched, so a poll costs the same however many
+//! partitions are idle.
+
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::sync::Arc;
+
+use acequia_log::{Consumer, Event, GroupOffset, Subscription};
+use acequia_sdk::{Error, Offset, Result, TopicId, TopicPartition, async_trait};
+use tokio::sync::watch;
+
+use crate::partition::{Partition, Signal};
+use crate::{Broker, group_offsets};
+
+pub(super) struct EmbeddedConsumer {
+    broker: Broker,
+    subscription: Subscription,
+    topics_changed: watch::Receiver<()>,
+    seen_topics: HashSet<TopicId>,
+    /// A partition's place in this list is its token.
+    assigned: Vec<Assigned>,
+    tokens: HashMap<TopicPartition, usize>,
+    ready: VecDeque<usize>,
+    signal: Arc<Signal>,
+    has_caught_up: bool,
+}
+
+struct Assigned {
+    partition: Arc<Partition>,
+    /// Means nothing until the first seek, before which the partition is neither ready nor watched.
+    position: Offset,
+    is_ready: bool,
+}
+
+impl EmbeddedConsumer {
+    pub fn new(broker: Broker, subscription: Subscription) -> Result<Self> {
+        let Subscription { group, member_index, member_count, .. } = &subscription;
+        if member_index >= member_count {
+            return Err(Error::needs_operator(format!(
+                "group `{group}` of {member_count} has no member {member_index}"
+            )));
+        }
+        let mut topics_changed = broker.0.store.topics_changed.subscribe();
+        topics_changed.mark_changed();
+        Ok(Self {
+            broker,
+            subscription,
+            topics_changed,
+            seen_topics: HashSet::new(),
+            assigned: Vec::new(),
+            tokens: HashMap::new(),
+            ready: VecDeque::new(),
+            signal: Arc::default(),
+            has_caught_up: false,
+        })
+    }
+
+    /// Takes this member's share of the topics that have appeared.
+    fn assign(&mut self) -> Option<Event> {
+        if !self.topics_changed.borrow_and_update().has_changed() {
+            return None;
+        }
+        let Subscription { topics, member_index, member_count, .. } = &self.subscription;
+        let mut added = Vec::new();
+        for topic in self.broker.topics() {
+            if !self.seen_topics.insert(topic.id) || !topics.matches(&topic.spec.name) {
+                continue;
+            }
+            for (slot, partition) in (topic.first_slot..).zip(&topic.partitions) {
+                if slot % u64::from(*member_count) == u64::from(*member_index) {
+                    added.push((partition.name.clone(), topic.id));
+                    self.tokens.insert(partition.name.clone(), self.assigned.len());
+                    self.assigned.push(Assigned { partition: partition.clone(), position: Offset(0), is_ready: false });
+                }
+            }
+        }
+        (!added.is_empty()).then_some(Event::Assigned(added))
+    }
+
+    /// Puts the partition at the back of the queue or, if it is read to its end, has it watched.
+    fn schedule(&mut self, token: usize) {
+        let assigned = &mut self.assigned[token];
+        if !assigned.is_ready && !assigned.partition.watch(assigned.position, &self.signal, token) {
+            assigned.is_ready = true;
+            self.ready.push_back(token);
+        }
+    }
+
+    async fn fetch_ready(&mut self) -> Result<Option<Event>> {
+        let grown = std::mem::take(&mut *self.signal.tokens.lock());
+        grown.into_iter().for_each(|token| self.schedule(token));
+        // Nothing changes until the read is done, so a cancelled poll loses nothing.
+        while let Some(&token) = self.ready.front() {
+            let assigned = &mut self.assigned[token];
+            let fetched = super::fetch(&self.broker, &assigned.partition, assigned.position).await?;
+            (assigned.position, assigned.is_ready) = (fetched.next, false);
+            self.ready.pop_front();
+            self.schedule(token);
+            if fetched.next != fetched.from {
+                return Ok(Some(Event::Records(fetched)));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn wait(&mut self) -> Result<()> {
+        let change = async {
+            tokio::select! {
+                biased;
+                () = self.signal.raised.notified() => {}
+                // The change is left for `assign` to find.
+                _ = self.topics_changed.changed() => self.topics_changed.mark_changed(),
+            }
+        };
+        Ok(self.broker.wait_for(change).await?)
+    }
+}
+
+#[async_trait]
+impl Consumer for EmbeddedConsumer {
+    async fn poll(&mut self) -> Result<Event> {
+        loop {
+            let event = match self.assign() {
+                None => self.fetch_ready().await?,
+                assigned => assigned,
+            };
+            if let Some(event) = event {
+                self.has_caught_up = false;
+                return Ok(event);
+            }
+            if !std::mem::replace(&mut self.has_caught_up, true) {
+                return Ok(Event::CaughtUp);
+            }
+            self.wait().await?;
+        }
+    }
+
+    async fn seek(&mut self, partition: &TopicPartition, offset: Offset) -> Result<()> {
+        let unassigned = || Error::needs_operator(format!("{partition} is not assigned to this member"));
+        let token = *self.tokens.get(partition).ok_or_else(unassigned)?;
+        self.assigned[token].position = offset;
+        self.schedule(token);
+        Ok(())
+    }
+
+    async fn commit(&mut self, offsets: BTreeMap<TopicPartition, GroupOffset>) -> Result<()> {
+        if offsets.is_empty() {
+            return Ok(());
+        }
+        let topic = self.broker.ensure_any_topic(&group_offsets::spec()).await?;
+        let now_ms = self.broker.0.store.clock.now_ms();
+        let op = group_offsets::commit_op(&topic, &self.subscription.group, &offsets, now_ms)?;
+        Ok(self.broker.commit(vec![op]).await?)
+    }
+}

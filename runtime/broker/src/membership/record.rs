@@ -1,0 +1,195 @@
+//! The records of `__consumer_offsets`, in Kafka's formats. A key starts with its type, and a value with its version.
+
+use std::sync::Arc;
+
+use acequia_log::batch::BatchWriter;
+use acequia_sdk::{Offset, TopicPartition};
+use bytes::{Buf, BufMut, Bytes, TryGetError};
+
+use super::{Committed, GroupState, GroupSummary, MemberSummary};
+
+const OFFSET_KEY: i16 = 1;
+const GROUP_KEY: i16 = 2;
+/// The last version without tagged fields, which every lag monitor reads.
+const VALUE_VERSION: i16 = 3;
+/// The only version of an offset that has room for a time of expiry.
+const EXPIRING_OFFSET_VERSION: i16 = 1;
+
+/// What a record says about its group. `None` is a tombstone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Record {
+    Offset(TopicPartition, Option<Stamped>),
+    Group(Option<GroupSummary>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Stamped {
+    pub committed: Committed,
+    pub committed_ms: i64,
+    /// Old clients can ask for a retention of their own.
+    pub expires_ms: Option<i64>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum BadRecord {
+    #[error("a record is malformed")]
+    Malformed,
+    #[error("a record has {0} {1}, which this version of Acequia does not know")]
+    Unknown(&'static str, i16),
+}
+
+impl From<TryGetError> for BadRecord {
+    fn from(_: TryGetError) -> Self {
+        Self::Malformed
+    }
+}
+
+/// The partition that holds a group's records: Java's hash of its id, as Kafka has it.
+pub(super) fn partition_of(group: &str, partitions: usize) -> usize {
+    let hash = group.encode_utf16().fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0) as usize % partitions
+}
+
+impl Record {
+    pub fn write(&self, group: &str, timestamp_ms: i64, batch: &mut BatchWriter) {
+        let (key, value) = self.encode(group);
+        batch.push(timestamp_ms, Some(&key), value.as_deref());
+    }
+
+    pub fn encode(&self, group: &str) -> (Vec<u8>, Option<Vec<u8>>) {
+        let mut key = Vec::new();
+        key.put_i16(if matches!(self, Self::Group(_)) { GROUP_KEY } else { OFFSET_KEY });
+        put_string(&mut key, Some(group));
+        match self {
+            Self::Group(summary) => (key, summary.as_ref().map(encode_group)),
+            Self::Offset(partition, stamped) => {
+                put_string(&mut key, Some(&partition.topic));
+                key.put_i32(partition.partition);
+                (key, stamped.as_ref().map(encode_offset))
+            }
+        }
+    }
+
+    /// Gives the group's id too.
+    pub fn decode<'a>(mut key: &'a [u8], value: Option<&[u8]>) -> Result<(&'a str, Self), BadRecord> {
+        let key = &mut key;
+        match key.try_get_i16()? {
+            GROUP_KEY => Ok((take_string(key)?, Self::Group(value.map(decode_group).transpose()?))),
+            OFFSET_KEY => {
+                let (group, partition) = (take_string(key)?, TopicPartition::new(take_string(key)?, key.try_get_i32()?));
+                Ok((group, Self::Offset(partition, value.map(decode_offset).transpose()?)))
+            }
+            other => Err(BadRecord::Unknown("type", other)),
+        }
+    }
+}
+
+fn encode_offset(Stamped { committed, committed_ms, expires_ms }: &Stamped) -> Vec<u8> {
+    let mut out = Vec::new();
+    out.put_i16(if expires_ms.is_some() { EXPIRING_OFFSET_VERSION } else { VALUE_VERSION });
+    out.put_i64(committed.next.0);
+    if expires_ms.is_none() {
+        out.put_i32(committed.leader_epoch);
+    }
+    put_string(&mut out, Some(&committed.metadata));
+    out.put_i64(*committed_ms);
+    if let Some(expires_ms) = expires_ms {
+        out.put_i64(*expires_ms);
+    }
+    out
+}
+
+fn decode_offset(mut input: &[u8]) -> Result<Stamped, BadRecord> {
+    let expires = match input.try_get_i16()? {
+        VALUE_VERSION => false,
+        EXPIRING_OFFSET_VERSION => true,
+        other => return Err(BadRecord::Unknown("version", other)),
+    };
+    let committed = Committed {
+        next: Offset(input.try_get_i64()?),
+        leader_epoch: if expires { -1 } else { input.try_get_i32()? },
+        metadata: take_string(&mut input)?.into(),
+    };
+    let committed_ms = input.try_get_i64()?;
+    Ok(Stamped { committed, committed_ms, expires_ms: expires.then(|| input.try_get_i64()).transpose()? })
+}
+
+fn encode_group(group: &GroupSummary) -> Vec<u8> {
+    let mut out = Vec::new();
+    out.put_i16(VALUE_VERSION);
+    put_string(&mut out, Some(&group.protocol_type));
+    out.put_i32(group.generation);
+    put_string(&mut out, group.protocol.as_deref());
+    put_string(&mut out, group.leader.as_deref());
+    out.put_i64(group.changed_ms);
+    out.put_i32(group.members.len() as i32);
+    for member in &group.members {
+        put_string(&mut out, Some(&member.id));
+        put_string(&mut out, member.instance_id.as_deref());
+        put_string(&mut out, Some(&member.client_id));
+        put_string(&mut out, Some(&member.client_host));
+        out.put_i32(member.rebalance_timeout_ms);
+        out.put_i32(member.session_timeout_ms);
+        for payload in [&member.metadata, &member.assignment] {
+            out.put_i32(payload.len() as i32);
+            out.put_slice(payload);
+        }
+    }
+    out
+}
+
+fn decode_group(mut input: &[u8]) -> Result<GroupSummary, BadRecord> {
+    let input = &mut input;
+    match input.try_get_i16()? {
+        VALUE_VERSION => {}
+        other => return Err(BadRecord::Unknown("version", other)),
+    }
+    let mut group = GroupSummary {
+        state: GroupState::Empty,
+        protocol_type: take_string(input)?.into(),
+        generation: input.try_get_i32()?,
+        protocol: take_nullable(input)?.map(Arc::from),
+        leader: take_nullable(input)?.map(Arc::from),
+        changed_ms: input.try_get_i64()?,
+        members: Vec::new(),
+    };
+    for _ in 0..input.try_get_u32()? {
+        group.state = GroupState::Stable;
+        group.members.push(MemberSummary {
+            id: take_string(input)?.into(),
+            instance_id: take_nullable(input)?.map(Arc::from),
+            client_id: take_string(input)?.into(),
+            client_host: take_string(input)?.into(),
+            rebalance_timeout_ms: input.try_get_i32()?,
+            session_timeout_ms: input.try_get_i32()?,
+            metadata: take_payload(input)?,
+            assignment: take_payload(input)?,
+        });
+    }
+    Ok(group)
+}
+
+/// The topics in a `consumer` member's metadata. Every version of it starts with them.
+pub(super) fn subscribed_topics(mut metadata: &[u8]) -> Result<Vec<&str>, BadRecord> {
+    metadata.try_get_i16()?;
+    (0..metadata.try_get_u32()?).map(|_| take_string(&mut metadata)).collect()
+}
+
+fn put_string(out: &mut Vec<u8>, text: Option<&str>) {
+    out.put_i16(text.map_or(-1, |text| text.len().try_into().expect("lengths are checked on the way in")));
+    out.put_slice(text.unwrap_or_default().as_bytes());
+}
+
+fn take_nullable<'a>(input: &mut &'a [u8]) -> Result<Option<&'a str>, BadRecord> {
+    let Ok(size) = usize::try_from(input.try_get_i16()?) else { return Ok(None) };
+    input.split_off(..size).and_then(|text| str::from_utf8(text).ok()).map(Some).ok_or(BadRecord::Malformed)
+}
+
+fn take_string<'a>(input: &mut &'a [u8]) -> Result<&'a str, BadRecord> {
+    take_nullable(input)?.ok_or(BadRecord::Malformed)
+}
+
+fn take_payload(input: &mut &[u8]) -> Result<Bytes, BadRecord> {
+    let size = input.try_get_u32()? as usize;
+    input.split_off(..size).map(Bytes::copy_from_slice).ok_or(BadRecord::Malformed)
+}

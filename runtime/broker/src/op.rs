@@ -1,0 +1,144 @@
+//! The changes that the journal records. The order of variants and fields is part of the stored format.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use acequia_log::batch::Compression;
+use acequia_log::{Hold, Retention, TopicSelector, TopicSpec};
+use acequia_sdk::{Offset, TopicId};
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Result, StorageError};
+use crate::partition::PartitionId;
+use crate::segment::Segment;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Op {
+    /// The writer sets `starts_segment` and the batch's base offset. In the journal the batch follows its op.
+    Append {
+        partition: PartitionId,
+        starts_segment: bool,
+        #[serde(skip)]
+        batch: Vec<u8>,
+    },
+    /// Creates the topic or, if one has its name, changes all of that one but its id and partition count.
+    EnsureTopic {
+        id: TopicId,
+        #[serde(with = "StoredSpec")]
+        spec: TopicSpec,
+    },
+    SetHolds {
+        owner: String,
+        holds: Vec<StoredHold>,
+    },
+    /// Deletes the records before `start`.
+    Trim {
+        partition: PartitionId,
+        start: Offset,
+    },
+    /// Puts a synced segment, or nothing, in place of those whose bases are in `replaced`.
+    Compact {
+        partition: PartitionId,
+        replaced: std::ops::Range<Offset>,
+        segment: Option<Segment>,
+        compacted_until: Offset,
+    },
+}
+
+impl Op {
+    pub fn append(partition: PartitionId, batch: Vec<u8>) -> Self {
+        Self::Append { partition, starts_segment: false, batch }
+    }
+
+    pub fn batch(&self) -> &[u8] {
+        if let Self::Append { batch, .. } = self { batch } else { &[] }
+    }
+}
+
+/// Ops that take effect together or not at all.
+pub(crate) struct Commit {
+    pub ops: Vec<Op>,
+    pub guard: Guard,
+}
+
+/// What has to hold when a commit's turn comes.
+pub(crate) enum Guard {
+    None,
+    /// No commit that shares this flag has failed. The writer sets it when one does.
+    Unbroken(Arc<AtomicBool>),
+    /// The holds have not changed since they had this version.
+    Holds(u64),
+}
+
+impl Commit {
+    pub fn of(ops: Vec<Op>) -> Self {
+        Self { ops, guard: Guard::None }
+    }
+
+    pub fn size_bytes(&self) -> usize {
+        self.ops.iter().map(|op| op.batch().len()).sum()
+    }
+
+    /// A group is checked and placed before any of it is applied, so nothing may follow, in the same group, a
+    /// commit that changes a guard's answer or drops a segment that is being appended to.
+    pub fn ends_group(&self) -> bool {
+        self.ops.iter().any(|op| matches!(op, Op::SetHolds { .. } | Op::Trim { .. }))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct StoredHold {
+    pub group: String,
+    names: Vec<String>,
+    pattern: Option<String>,
+    excluded: Vec<String>,
+}
+
+impl From<Hold> for StoredHold {
+    fn from(Hold { group, topics }: Hold) -> Self {
+        let pattern = topics.pattern.map(|pattern| pattern.as_str().into());
+        Self { group, names: topics.names, pattern, excluded: topics.excluded }
+    }
+}
+
+impl StoredHold {
+    pub fn topics(&self) -> Result<TopicSelector> {
+        let pattern = self.pattern.as_deref().map(Regex::new).transpose().map_err(|error| {
+            StorageError::InvalidTopic(format!("the topic pattern of group `{}` is not valid: {error}", self.group))
+        })?;
+        Ok(TopicSelector { names: self.names.clone(), pattern, excluded: self.excluded.clone() })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "TopicSpec")]
+pub(crate) struct StoredSpec {
+    name: Arc<str>,
+    partitions: i32,
+    #[serde(with = "StoredRetention")]
+    retention: Retention,
+    #[serde(with = "StoredCompression")]
+    compression: Compression,
+    segment_bytes: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Retention")]
+enum StoredRetention {
+    Default,
+    For(Duration),
+    Forever,
+    Compact,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Compression")]
+enum StoredCompression {
+    None,
+    Gzip,
+    Snappy,
+    Lz4,
+    Zstd,
+}

@@ -1,0 +1,125 @@
+//! A partition as readers see it: its durable segments, and those who wait for it to grow.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
+
+use acequia_log::Bounds;
+use acequia_sdk::{Offset, TopicId, TopicPartition};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use crate::files::FileId;
+use crate::segment::Segment;
+
+/// About as many as there are readers of one partition at different places.
+const BOOKMARKS_MAX: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(crate) struct PartitionId {
+    pub topic: TopicId,
+    pub index: i32,
+}
+
+pub struct Partition {
+    pub name: TopicPartition,
+    pub topic_id: TopicId,
+    /// Changed only by the writer, and only after a sync.
+    pub(crate) contents: Mutex<Contents>,
+    waiters: Mutex<Vec<Waiter>>,
+    bookmarks: Mutex<VecDeque<Bookmark>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Contents {
+    pub start: Offset,
+    pub end: Offset,
+    /// Below this offset no key appears twice.
+    pub compacted_until: Offset,
+    /// In order, and none of them empty. The last one is appended to, and reaches `end`.
+    pub segments: Vec<Segment>,
+}
+
+impl Contents {
+    pub fn bounds(&self) -> Bounds {
+        Bounds { start: self.start, end: self.end }
+    }
+
+    /// Takes the last segment's new extent, or a new last segment.
+    pub fn grow(&mut self, segment: Segment) {
+        self.segments.pop_if(|last| last.base == segment.base);
+        self.segments.push(segment);
+        self.end = segment.next;
+    }
+
+    pub fn has(&self, file: FileId) -> bool {
+        let found = self.segments.binary_search_by_key(&file.base, |segment| segment.base);
+        found.is_ok_and(|at| self.segments[at].revision == file.revision)
+    }
+}
+
+/// Where a read ended, which spares the read that continues it a search of the index.
+#[derive(Clone, Copy)]
+pub(crate) struct Bookmark {
+    pub file: FileId,
+    pub offset: Offset,
+    pub position: u64,
+}
+
+/// Tells one waiting task which of its partitions have grown.
+#[derive(Default)]
+pub(crate) struct Signal {
+    pub tokens: Mutex<Vec<usize>>,
+    pub raised: Notify,
+}
+
+struct Waiter {
+    signal: Weak<Signal>,
+    token: usize,
+}
+
+impl Partition {
+    pub(crate) fn new(name: TopicPartition, topic_id: TopicId, contents: Contents) -> Self {
+        Self { name, topic_id, contents: contents.into(), waiters: Mutex::default(), bookmarks: Mutex::default() }
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        self.contents.lock().bounds()
+    }
+
+    pub(crate) fn id(&self) -> PartitionId {
+        PartitionId { topic: self.topic_id, index: self.name.partition }
+    }
+
+    /// If the partition ends at `position`, has its next growth raise `signal` once, and returns `true`.
+    pub(crate) fn watch(&self, position: Offset, signal: &Arc<Signal>, token: usize) -> bool {
+        // The writer moves the end before it takes this lock to wake, so no growth falls between check and entry.
+        let mut waiters = self.waiters.lock();
+        if self.bounds().end != position {
+            return false;
+        }
+        let signal = Arc::downgrade(signal);
+        waiters.retain(|waiter| waiter.signal.strong_count() > 0 && !waiter.signal.ptr_eq(&signal));
+        waiters.push(Waiter { signal, token });
+        true
+    }
+
+    pub(crate) fn wake(&self) {
+        for waiter in self.waiters.lock().drain(..) {
+            if let Some(signal) = waiter.signal.upgrade() {
+                signal.tokens.lock().push(waiter.token);
+                signal.raised.notify_one();
+            }
+        }
+    }
+
+    pub(crate) fn bookmarked(&self, file: FileId, offset: Offset) -> Option<u64> {
+        self.bookmarks.lock().iter().find(|mark| mark.offset == offset && mark.file == file).map(|mark| mark.position)
+    }
+
+    pub(crate) fn bookmark(&self, mark: Bookmark) {
+        let mut bookmarks = self.bookmarks.lock();
+        bookmarks.truncate(BOOKMARKS_MAX - 1);
+        bookmarks.push_front(mark);
+    }
+}
