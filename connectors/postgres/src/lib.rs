@@ -1,0 +1,20 @@
+//! The Postgres source: copies tables under a replication slot's snapshot, then streams their changes through
+//! pgoutput, with no gap or overlap between the two.
+//!
+//! `source` gives the order of work, `copy` and `stream` do it, and `offsets` is all that is remembered of it.
+
+mod catalog;
+mod config;
+mod connect;
+mod copy;
+mod decode;
+mod event;
+mod ledger;
+mod names;
+mod offsets;
+mod origin;
+mod position;
+mod source;
+mod stream;
+
+pub use config::PostgresSourceConfig;
