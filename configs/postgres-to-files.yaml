@@ -18,4 +18,4 @@ topics: ["shop.*"]
 sink:
   file:
     to: out
-    roll: { every: 5s } # A file is finished after a minute by default.
+    roll: { time: 5s } # A file is finished after a minute by default.

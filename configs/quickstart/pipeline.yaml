@@ -11,4 +11,4 @@ topics: [readings]
 sink:
   file:
     to: out
-    roll: { every: 1s } # A file is finished after a minute by default.
+    roll: { time: 1s } # A file is finished after a minute by default.
