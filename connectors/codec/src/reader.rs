@@ -65,6 +65,14 @@ impl Reader {
         if self.layout.is_some() { self.input.position } else { self.resume_at }
     }
 
+    /// The line of a CSV header, if rows above it were taken for a title and left out.
+    pub fn header_below_title(&self) -> Option<u64> {
+        match &self.layout {
+            Some(Layout::Table(table)) => table.line_below_title,
+            _ => None,
+        }
+    }
+
     /// Whether some text has not become a record.
     pub fn holds_text(&self) -> bool {
         !self.input.text().is_empty()

@@ -58,7 +58,7 @@ fn is_clearly_below_titles(rows: &[Shape], index: usize) -> bool {
     let (title, header) = (&rows[index - 1], &rows[index]);
     let is_set_apart = rows[1..=index].iter().any(|row| row.follows_gap) || title.first_cell.starts_with(b"#");
     let is_padded = title.width == header.width;
-    let is_phrase = title.first_cell.contains(&b' ') && !header.is_spaced;
+    let is_phrase = index <= 2 && title.first_cell.contains(&b' ') && !header.is_spaced;
     let has_only_names = header.figures.is_empty();
     // A malformed row is reported as such once it is taken for the header.
     header.width == 0

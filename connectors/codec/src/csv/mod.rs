@@ -21,6 +21,8 @@ pub(crate) struct Table {
     /// For each column, a digest of the names up to it.
     name_digests: Vec<u64>,
     pad_short_rows: bool,
+    /// The header's line, if rows above it were taken for a title.
+    pub line_below_title: Option<u64>,
     /// The row that was cut last.
     cells: Cells,
 }
@@ -66,7 +68,8 @@ impl Table {
             Some(*digest)
         });
         let name_digests = name_digests.collect();
-        Ok(Some((Self { dialect, columns, name_digests, pad_short_rows: options.csv.pad_short_rows, cells }, body)))
+        let (pad_short_rows, line_below_title) = (options.csv.pad_short_rows, (index > 0).then(|| header.line()));
+        Ok(Some((Self { dialect, columns, name_digests, pad_short_rows, line_below_title, cells }, body)))
     }
 
     #[inline]

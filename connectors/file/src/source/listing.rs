@@ -74,6 +74,17 @@ pub(super) struct Found {
     pub stamp: Stamp,
 }
 
+impl Found {
+    /// Whether its last change was a rename, which stamps the file and its folder at one instant after the last
+    /// write. It finds most of the renames that no watch saw, such as those just before the start.
+    pub fn bears_marks_of_rename(&self) -> bool {
+        let Stamp { modified_ns, changed_ns, .. } = self.stamp;
+        let folder = || fs::metadata(openable(self.path.parent()?)).ok().map(|folder| Stamp::of(&folder).modified_ns);
+        changed_ns > modified_ns
+            && folder().is_some_and(|folder_ns| folder_ns > modified_ns && folder_ns.abs_diff(changed_ns) < 1_000_000)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Listing {
     /// By pattern and then by path. A file that several paths lead to is here once.

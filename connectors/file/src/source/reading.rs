@@ -112,7 +112,12 @@ impl Reading<'_> {
     }
 
     fn send_rest(&mut self, mut cursor: Cursor) -> Result<Outcome> {
+        let is_new = cursor.progress.records == 0;
         let outcome = self.send_records(&mut cursor);
+        if let Some(line) = cursor.reader.header_below_title().filter(|_| is_new && outcome != Ok(Outcome::Unfinished))
+        {
+            tracing::info!("the header of {} is line {line}, and what is above it is left out", self.found.name);
+        }
         // An attempt that got nowhere leaves the old entry, in case the file is put right.
         if cursor.progress.records > 0 || outcome == Ok(Outcome::Finished) {
             self.note(cursor.progress, outcome == Ok(Outcome::Finished));

@@ -176,7 +176,8 @@ impl Spool {
         let quiet = found.stamp.modified().elapsed().unwrap_or_default();
         let quiet = quiet.max(sighted.map_or(Duration::ZERO, |at| at.elapsed()));
         let wait = self.config.complete_after.0.saturating_sub(quiet);
-        let is_renamed_in = !wait.is_zero() && self.watcher.saw_arrive(&found.path, found.stamp.modified());
+        let is_renamed_in = !wait.is_zero()
+            && (self.watcher.saw_arrive(&found.path, found.stamp.modified()) || found.bears_marks_of_rename());
         if !wait.is_zero() && !is_renamed_in && !self.once {
             return Ok(Visit::Again(wait));
         }
