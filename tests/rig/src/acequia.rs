@@ -102,7 +102,7 @@ impl Acequia {
     #[track_caller]
     pub fn wait_until_ready(&self) {
         // The word alone would also match "already in use".
-        self.wait_for_log("Kafka on ");
+        self.wait_for_log("webhooks on ");
         self.wait_for_log("ready");
     }
 

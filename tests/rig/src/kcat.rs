@@ -65,7 +65,7 @@ impl Kcat {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = isolated(&kcat_bin(), "KCAT_");
         // An empty file takes the place of the developer's own settings.
-        command.args(["-F", "/dev/null", "-q", "-b", &self.broker]).args(args);
+        command.args(["-F", "/dev/null", "-b", &self.broker]).args(args);
         command
     }
 

@@ -30,7 +30,7 @@ create table orders (id int primary key, revision int not null, note text);
 alter table orders alter note set storage external;
 create function note(id int) returns text language sql
     as 'select repeat(md5(random()::text), case when id % 5 = 0 then 80 else 1 end)';
-insert into orders select id, 0, note(id) from generate_series(1, 2000 * :scale) id;
+insert into orders select id, 0, note(id) from generate_series(1, 4000 * :scale) id;
 alter table pgbench_history add id bigserial;
 insert into pgbench_history (tid, bid, aid, delta) select 1, 1, aid, 0 from generate_series(1, 20000 * :scale) aid;
 ";
@@ -38,8 +38,8 @@ insert into pgbench_history (tid, bid, aid, delta) select 1, 1, aid, 0 from gene
 /// Deletes, key changes, several rows and one row twice in a transaction, and rollbacks. Each of the four clients
 /// keeps to its own ids, so none deadlocks.
 const ORDERS_SCRIPT: &str = r"
-\set a 4 * random(0, 500 * :scale) + :client_id
-\set b 4 * random(0, 500 * :scale) + :client_id
+\set a 4 * random(0, 1000 * :scale) + :client_id
+\set b 4 * random(0, 1000 * :scale) + :client_id
 begin;
 delete from orders where id = :b;
 update orders set id = :b where id = :a;

@@ -1,13 +1,13 @@
 //! Checks one table's topic against the oracle, event by event.
 //!
 //! From its first event on, the topic must hold exactly the oracle's changes, in their order. Each copied row must be
-//! that row's true state at its place among them, and may repeat only if the row has changed since the copy began.
+//! that row's true state at its place among them, and may repeat only if the row has changed under the load.
 //! Only a table without a key may start again, after a truncate event.
 
 use std::collections::{BTreeSet, HashSet};
 
 use acequia_rig::Record;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::load::Table;
 use super::oracle::{Change, History, Row, Rows, id_of};
@@ -83,14 +83,12 @@ impl<'a> Replay<'a> {
         if op == 't' {
             assert!(!self.table.has_key, "a table with a key resumes its copy: {record:?}");
             (self.replica, self.has_begun) = (Replica::default(), false);
-            self.changed.clear();
             self.tally.truncates += 1;
             return;
         }
         let image = &event[if op == 'd' { "before" } else { "after" }];
         let id_column = self.table.columns[0];
-        let expected_key =
-            if self.table.has_key { serde_json::json!({ id_column: image[id_column] }) } else { Value::Null };
+        let expected_key = if self.table.has_key { json!({ id_column: image[id_column] }) } else { Value::Null };
         assert_eq!(key, expected_key, "{record:?}");
 
         let text = |cell: &Value| cell.as_str().map_or_else(|| cell.to_string(), str::to_owned);
@@ -126,7 +124,6 @@ impl<'a> Replay<'a> {
         }
         assert_eq!(Some(&change), self.advance().as_ref(), "not the change that comes next: {record:?}");
         self.replica.apply(&change);
-        self.changed.insert(change.id);
         self.tally.changes += 1;
     }
 
@@ -134,6 +131,7 @@ impl<'a> Replay<'a> {
         let (lsn, change) = self.ahead.changes.pop_front()?;
         self.lsn = lsn;
         self.truth.apply(&change);
+        self.changed.insert(change.id.clone());
         Some(change)
     }
 
@@ -147,5 +145,31 @@ impl<'a> Replay<'a> {
         }
         assert_eq!(self.replica.rows.len(), rows.len(), "replaying the topic of {name} leaves rows over");
         self.tally
+    }
+}
+
+#[test]
+fn the_replay_notices_a_lost_doubled_or_swapped_event() {
+    const TABLE: Table = Table { name: "t", columns: &["id", "n"], has_key: true };
+    // The first event copies a row, and each later one updates it. Its last value does not depend on the middle ones.
+    let row = |n: u64| vec![Some("1".to_owned()), Some(n.to_string())];
+    let rows = |n| Rows::from([("1".to_owned(), row(n))]);
+    let record = |n: u64| {
+        let (op, source) = (if n == 0 { "r" } else { "u" }, json!({ "txId": n, "commit_lsn": n }));
+        let value = Some(json!({ "op": op, "after": { "id": 1, "n": n }, "source": source }).to_string());
+        Record { partition: 0, offset: 0, timestamp_ms: 0, key: Some(r#"{"id":1}"#.into()), value, headers: Vec::new() }
+    };
+    let passes = |events: &[u64]| {
+        let changes = (1..=3).map(|n| (n, Change { xid: n, op: 'u', id: "1".into(), after: row(n) })).collect();
+        let replay = || {
+            let mut replay = Replay::new(&TABLE, History { rows: rows(0), changes });
+            events.iter().for_each(|n| replay.accept(&record(*n)));
+            replay.finish(&rows(3))
+        };
+        std::panic::catch_unwind(replay).is_ok()
+    };
+    assert!(passes(&[0, 1, 2, 3]));
+    for events in [&[0, 1, 3][..], &[0, 1, 2], &[0, 1, 1, 2, 3], &[0, 0, 1, 2, 3], &[0, 2, 1, 3], &[1, 0, 2, 3]] {
+        assert!(!passes(events), "{events:?}");
     }
 }
