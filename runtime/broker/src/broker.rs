@@ -86,7 +86,8 @@ impl Broker {
     pub fn health(&self) -> Health {
         let store = &self.0.store;
         let mut problems = store.problems.lock().clone();
-        if store.free_bytes() < store.settings.disk_reserve_bytes {
+        let headroom = store.headroom();
+        if headroom.free_bytes < headroom.reserve_bytes {
             problems.insert(Activity::Append, StorageError::DiskFull);
         }
         let problems = problems.into_iter().map(|(activity, error)| activity.describe(error));

@@ -15,6 +15,12 @@ pub enum OpenMode {
     Directory,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Space {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}
+
 pub trait Disk: Send + Sync {
     fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Arc<dyn DiskFile>>;
     /// Creates missing parents too. An existing folder is no error.
@@ -37,7 +43,7 @@ pub trait DiskFile: Send + Sync {
     /// Syncs everything on the same file system, or returns `false` if the system has no such call.
     fn sync_file_system(&self) -> io::Result<bool>;
     /// Of the file system that holds it.
-    fn free_bytes(&self) -> io::Result<u64>;
+    fn space(&self) -> io::Result<Space>;
     /// Returns `false` if another handle has the lock.
     fn try_lock(&self) -> io::Result<bool>;
     fn unlock(&self) -> io::Result<()>;
@@ -138,10 +144,10 @@ impl DiskFile for SystemFile {
         Ok(cfg!(target_os = "linux"))
     }
 
-    fn free_bytes(&self) -> io::Result<u64> {
-        let space = rustix::fs::fstatvfs(&self.file)?;
-        // A file system that does not count its blocks reports none at all.
-        Ok(if space.f_blocks == 0 { u64::MAX } else { space.f_bavail.saturating_mul(space.f_frsize) })
+    fn space(&self) -> io::Result<Space> {
+        let blocks = rustix::fs::fstatvfs(&self.file)?;
+        let bytes = |count: u64| count.saturating_mul(blocks.f_frsize);
+        Ok(Space { total_bytes: bytes(blocks.f_blocks), free_bytes: bytes(blocks.f_bavail) })
     }
 
     fn try_lock(&self) -> io::Result<bool> {

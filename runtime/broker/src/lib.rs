@@ -21,13 +21,15 @@ mod queue;
 mod read;
 mod segment;
 mod settings;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod threads;
 mod writer;
 
 pub use broker::{Broker, Health};
 pub use catalog::Topic;
-pub use disk::{Disk, DiskFile, OpenMode, SystemDisk};
+pub use disk::{Disk, DiskFile, OpenMode, Space, SystemDisk};
 pub use error::StorageError;
 pub use partition::Partition;
 pub use queue::Appending;

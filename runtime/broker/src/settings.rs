@@ -17,6 +17,7 @@ pub struct Settings {
     /// Journal growth that starts a checkpoint. Commits wait for one that is still running at three times this.
     pub checkpoint_bytes: u64,
     /// Data is refused below this much free space, which is left to offsets, checkpoints and the cleaner.
+    /// It is at most an eighth of the disk.
     pub disk_reserve_bytes: u64,
     pub open_files_max: usize,
     /// A segment has one index entry for this many bytes.

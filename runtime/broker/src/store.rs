@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use crate::catalog::{Catalog, Topic};
+use crate::disk::Space;
 use crate::error::{Result, StorageError};
 use crate::files::Files;
 use crate::partition::Partition;
@@ -34,6 +35,13 @@ pub(crate) enum Activity {
     Read,
     Checkpoint,
     Clean,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Headroom {
+    pub free_bytes: u64,
+    /// The part of it that data may not use.
+    pub reserve_bytes: u64,
 }
 
 /// Wakes a thread that sleeps between rounds of work.
@@ -91,9 +99,11 @@ impl Store {
         3 * self.settings.checkpoint_bytes
     }
 
-    /// Where the file system does not say, writes themselves find out.
-    pub fn free_bytes(&self) -> u64 {
-        self.files.directory.root.file.free_bytes().unwrap_or(u64::MAX)
+    /// Where the file system does not give its size there is no reserve, and writes themselves find it full.
+    pub fn headroom(&self) -> Headroom {
+        let Space { total_bytes, free_bytes } = self.files.directory.root.file.space().unwrap_or_default();
+        let reserve_bytes = self.settings.disk_reserve_bytes.min(total_bytes / 8);
+        Headroom { reserve_bytes, free_bytes: if total_bytes == 0 { u64::MAX } else { free_bytes } }
     }
 
     pub fn check_running(&self) -> Result<()> {

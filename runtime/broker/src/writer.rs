@@ -23,7 +23,7 @@ use crate::op::{Commit, Guard, Op};
 use crate::partition::{Partition, PartitionId};
 use crate::segment::{Appender, Segment};
 use crate::settings::{Clock, Settings, later};
-use crate::store::{Activity, Store};
+use crate::store::{Activity, Headroom, Store};
 
 /// Replaying an op takes about as long as replaying this many bytes.
 const OP_WEIGHT_BYTES: u64 = 2048;
@@ -82,8 +82,8 @@ impl Writer {
     /// Makes a group durable with one sync, and then readable in order.
     pub fn commit(&mut self, mut group: Vec<Commit>) -> Vec<Outcome> {
         let store = self.state.store.clone();
-        let free_bytes = store.free_bytes();
-        let verdicts: Vec<_> = group.iter().map(|commit| settle(commit, admit(&store, commit, free_bytes))).collect();
+        let headroom = store.headroom();
+        let verdicts: Vec<_> = group.iter().map(|commit| settle(commit, admit(&store, commit, headroom))).collect();
         let admitted = group.iter_mut().zip(&verdicts).filter(|(_, verdict)| verdict.is_ok());
         let mut ops: Vec<_> = admitted.flat_map(|(commit, _)| &mut commit.ops).collect();
         let written = if ops.is_empty() { Ok(Vec::new()) } else { self.write(&mut ops) };
@@ -136,7 +136,7 @@ pub(crate) fn settle<T>(commit: &Commit, outcome: Result<T>) -> Result<T> {
     outcome
 }
 
-fn admit(store: &Store, commit: &Commit, free_bytes: u64) -> Result<()> {
+fn admit(store: &Store, commit: &Commit, headroom: Headroom) -> Result<()> {
     store.check_not_failed()?;
     let catalog = store.catalog.read();
     let size_bytes = commit.size_bytes();
@@ -144,9 +144,9 @@ fn admit(store: &Store, commit: &Commit, free_bytes: u64) -> Result<()> {
         let Op::Append { partition, .. } = op else { return None };
         let topic = &catalog.by_id[&partition.topic];
         let is_state = topic.spec.retention == Retention::Compact && size_bytes <= STATE_COMMIT_MAX_BYTES;
-        (!topic.is_internal()).then_some(store.settings.disk_reserve_bytes / if is_state { 2 } else { 1 })
+        (!topic.is_internal()).then_some(headroom.reserve_bytes / if is_state { 2 } else { 1 })
     });
-    if reserves.max().is_some_and(|reserve| free_bytes < reserve + size_bytes as u64) {
+    if reserves.max().is_some_and(|reserve| headroom.free_bytes < reserve) {
         return Err(StorageError::DiskFull);
     }
     match &commit.guard {

@@ -1,5 +1,7 @@
 //! The settings and fixed limits of groups, and the time that their logic is handed.
 
+use super::GroupError;
+
 /// For one group's members, their metadata and their assignments, which are stored as one record.
 pub(super) const GROUP_MAX_BYTES: usize = 16 << 20;
 /// The same, for all groups together.
@@ -41,6 +43,14 @@ impl Default for GroupSettings {
             offset_metadata_max_bytes: 4096,
             offsets_topic_partitions: 50,
         }
+    }
+}
+
+impl GroupSettings {
+    /// Kafka counts in Java's characters, whatever the setting's name says.
+    pub fn check_metadata(&self, metadata: &str) -> Result<(), GroupError> {
+        let fits = metadata.len() <= STRING_MAX_BYTES && metadata.encode_utf16().count() <= self.offset_metadata_max_bytes;
+        if fits { Ok(()) } else { Err(GroupError::OffsetMetadataTooLarge) }
     }
 }
 

@@ -43,3 +43,37 @@ impl RecordBatch<'_> {
         batch
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::super::{BatchWriter, Compression, StoredRecord, batches};
+
+    #[test]
+    fn kept_records_are_unchanged_under_every_codec_with_and_without_a_horizon() {
+        let fields = |record: &StoredRecord<'_>| {
+            let headers: Vec<_> = record.headers.clone().collect();
+            format!("{:?}", (record.offset, record.timestamp_ms, record.key, record.value, headers))
+        };
+        for (codec, horizon_ms) in
+            Compression::ALL.into_iter().flat_map(|codec| [(codec, None), (codec, Some(1 << 50))])
+        {
+            let mut writer = BatchWriter::default();
+            for number in 0..100_u8 {
+                let value = (number % 3 > 0).then_some(b"some value".as_slice());
+                writer.push_with_headers(1000 - i64::from(number), Some(&[number]), value, [("h", value)].into_iter());
+            }
+            let (sealed, mut scratch, mut new_scratch) = (writer.seal(codec), Vec::new(), Vec::new());
+            let old = batches(&sealed).next().unwrap().unwrap();
+            let kept: Vec<_> =
+                old.records(&mut scratch, 1 << 20).unwrap().map(Result::unwrap).skip(5).step_by(7).collect();
+
+            let rewritten = old.rewrite(&kept, horizon_ms);
+            let new = batches(&rewritten).next().unwrap().unwrap();
+            new.verify_checksum().unwrap();
+            assert_eq!((new.header.compression, new.header.delete_horizon_ms()), (codec, horizon_ms));
+            assert_eq!((new.header.next_offset(), new.header.max_timestamp_ms), (old.header.next_offset(), 995));
+            let read = new.records(&mut new_scratch, 1 << 20).unwrap().map(|record| fields(&record.unwrap()));
+            assert!(read.eq(kept.iter().map(fields)));
+        }
+    }
+}

@@ -176,7 +176,7 @@ impl Group {
     }
 
     /// Starts a rebalance unless one is under way, and ends its first half if nobody is missing.
-    pub(super) fn rebalance(&mut self, now: Now) {
+    pub fn rebalance(&mut self, now: Now) {
         if self.state() != GroupState::PreparingRebalance {
             self.answer_syncs(Err(GroupError::RebalanceInProgress), now);
             self.enter(Phase::Joining, Some(self.rebalance_deadline_ms(now)), now);

@@ -1,0 +1,113 @@
+//! Committing and fetching offsets.
+
+use std::collections::BTreeSet;
+
+use acequia_sdk::TopicPartition;
+
+use super::{Coordinator, Flight, Write};
+use crate::membership::offsets::{Slot, size_bytes};
+use crate::membership::record::{Record, Stamped};
+use crate::membership::settings::{GROUPS_MAX, OFFSETS_MAX_BYTES, STRING_MAX_BYTES};
+use crate::membership::{Caller, Committed, GroupError, Now};
+
+/// What a group has for a partition.
+pub type Fetched = Result<Option<Committed>, GroupError>;
+
+type Commit = Vec<(TopicPartition, Committed)>;
+
+impl Coordinator {
+    /// With `retention_ms`, the offsets expire that long from now whatever the group does.
+    pub fn commit(
+        &mut self,
+        caller: Caller,
+        offsets: Commit,
+        retention_ms: Option<i64>,
+        now: Now,
+    ) -> Result<(), GroupError> {
+        self.admit_commit(caller, &offsets, false, now)?;
+        self.commit_unchecked(caller.group, offsets, retention_ms, now);
+        Ok(())
+    }
+
+    /// For a sink in this process, whose strings are known to fit a record.
+    pub fn commit_unchecked(&mut self, group: &str, offsets: Commit, retention_ms: Option<i64>, now: Now) {
+        if !offsets.is_empty() {
+            let write = self.prepare(group, offsets, retention_ms, false, now);
+            self.outbox.push(write);
+        }
+    }
+
+    /// Gives the records for the caller to write in its transaction. Until it reports back, they count as pending.
+    pub fn stage(&mut self, caller: Caller, offsets: Commit, now: Now) -> Result<Write, GroupError> {
+        match self.admit_commit(caller, &offsets, true, now) {
+            Ok(()) => Ok(self.prepare(caller.group, offsets, None, true, now)),
+            Err(GroupError::GroupIdNotFound) => Err(GroupError::IllegalGeneration),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn admit_commit(
+        &mut self,
+        caller: Caller,
+        offsets: &Commit,
+        is_transactional: bool,
+        now: Now,
+    ) -> Result<(), GroupError> {
+        let id = caller.group;
+        if id.len() > STRING_MAX_BYTES {
+            return Err(GroupError::InvalidGroupId);
+        }
+        if self.is_reserved(id) {
+            return Err(GroupError::UnknownMemberId);
+        }
+        match self.change_group(id, now, |group, _| group.admit_commit(caller, is_transactional, now)) {
+            Some(verdict) => verdict?,
+            None if caller.generation < 0 => {}
+            None if self.exists(id) => return Err(GroupError::UnknownMemberId),
+            None => return Err(GroupError::GroupIdNotFound),
+        }
+        offsets.iter().try_for_each(|(_, committed)| self.settings.check_metadata(&committed.metadata))?;
+        // A full broker still lets groups move the offsets that they have.
+        let growth = offsets.iter().map(|(partition, new)| match self.offsets.get(id, partition).and_then(Slot::settled) {
+            Some(old) => new.metadata.len().saturating_sub(old.committed.metadata.len()),
+            None => size_bytes(id, partition, &new.metadata),
+        });
+        let has_room = growth.sum::<usize>() <= OFFSETS_MAX_BYTES.saturating_sub(self.offsets.size_bytes());
+        if has_room && (self.offsets.has(id) || self.offsets.groups().len() < GROUPS_MAX) {
+            Ok(())
+        } else {
+            Err(GroupError::BrokerFull)
+        }
+    }
+
+    fn prepare(&mut self, group: &str, offsets: Commit, retention_ms: Option<i64>, is_transactional: bool, now: Now) -> Write {
+        let partitions = offsets.iter().map(|(partition, _)| partition.clone()).collect();
+        let expires_ms = retention_ms.map(|retention_ms| now.wall_ms.saturating_add(retention_ms));
+        let records = offsets.into_iter().map(|(partition, committed)| {
+            Record::Offset(partition, Some(Stamped { committed, committed_ms: now.wall_ms, expires_ms }))
+        });
+        let ticket = self.take_off(group.into(), Flight::Commit { partitions, is_transactional });
+        Write { ticket, records: records.collect() }
+    }
+
+    /// Gives the `wanted` partitions in their order, or else all that the group has an offset for.
+    pub fn fetch(
+        &self,
+        group: &str,
+        wanted: Option<Vec<TopicPartition>>,
+        require_stable: bool,
+    ) -> Vec<(TopicPartition, Fetched)> {
+        let settled = || self.offsets.of(group).filter(|(_, slot)| slot.settled().is_some());
+        let wanted = wanted.unwrap_or_else(|| settled().map(|(partition, _)| partition.clone()).collect());
+        let staged: BTreeSet<_> = self.commits_in_flight(group).filter(|(_, is_staged)| *is_staged).collect();
+        let fetch = |partition: &TopicPartition| {
+            let slot = self.offsets.get(group, partition);
+            if require_stable && (slot.is_some_and(Slot::is_pending) || staged.contains(&(partition, true))) {
+                return Err(GroupError::UnstableOffsetCommit);
+            }
+            Ok(slot.and_then(Slot::settled).map(|stamped| stamped.committed.clone()))
+        };
+        let fetched: Vec<_> = wanted.iter().map(fetch).collect();
+        wanted.into_iter().zip(fetched).collect()
+    }
+}
