@@ -3,6 +3,7 @@
 from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[3]
+PEERS = REPOSITORY / "tests/peers/run"
 
 
 class BenchError(Exception):

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from . import REPOSITORY
+from . import PEERS
 from .figures import DEBEZIUM
 from .postgres import PUBLICATION
 from .product import Connector, Job, Running
 from .service import HOST, Service, free_port, is_healthy, port_is_open, request
 
-PEERS = REPOSITORY / "tests/peers/run"
 JSON_CONVERTER = "org.apache.kafka.connect.json.JsonConverter"
 TUNING = {
     "key.converter": JSON_CONVERTER,

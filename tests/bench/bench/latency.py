@@ -43,7 +43,8 @@ def _create_topic(running: Running) -> None:
 def _delays_ms(running: Running, ids: range) -> list[float]:
     arrived: dict[int, float] = {}
     stop = threading.Event()
-    with consumer_of(running) as consumer, ThreadPoolExecutor(1) as pool:
+    topic = running.connector.topic
+    with consumer_of(running.broker_port, topic) as consumer, ThreadPoolExecutor(1) as pool:
         writer = pool.submit(_insert, running.connector.database, ids, stop)
         try:
             heard_at = time.perf_counter()

@@ -91,6 +91,9 @@ class Service:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def kill(self) -> None:
         if self._child.poll() is None:
             os.killpg(self._child.pid, self._kill_signal)
             self._child.wait()

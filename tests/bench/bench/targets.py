@@ -3,7 +3,18 @@
 import operator
 from dataclasses import dataclass
 
-from .figures import ACEQUIA, COPY, DEBEZIUM, PACED_READER, RECVLOGICAL, Figures, Measure
+from .figures import (
+    ACEQUIA,
+    COPY,
+    DEBEZIUM,
+    DISK,
+    KAFKA,
+    PACED_READER,
+    RECVLOGICAL,
+    SYNCED_KAFKA,
+    Figures,
+    Measure,
+)
 
 RELATIONS = {"at least": operator.ge, "at most": operator.le, "under": operator.lt}
 
@@ -32,6 +43,19 @@ TARGETS = (
     Target(Measure.IDLE_MEMORY_FULL, "under", 25),
     Target(Measure.READY_FRESH, "at most", 100),
     Target(Measure.READY_FULL, "at most", 100),
+    Target(Measure.PRODUCE_DEFAULT, "at least", 1, KAFKA),
+    Target(Measure.PRODUCE_DEFAULT, "at least", 3, SYNCED_KAFKA),
+    Target(Measure.PRODUCE_LARGE, "at least", 1, KAFKA),
+    Target(Measure.CONSUME, "at least", 1, KAFKA),
+    Target(Measure.PRODUCE_DEFAULT_CPU, "at most", 0.5, KAFKA),
+    Target(Measure.PRODUCE_LARGE_CPU, "at most", 0.5, KAFKA),
+    Target(Measure.CONSUME_CPU, "at most", 0.5, KAFKA),
+    Target(Measure.PIPELINED, "at least", 0.7, DISK),
+    Target(Measure.TRANSACTIONS, "at least", 2, KAFKA),
+    Target(Measure.SINGLE_PRODUCES, "at least", 2, SYNCED_KAFKA),
+    Target(Measure.BROKER_MEMORY, "under", 100),
+    Target(Measure.SCALE_MEMORY, "under", 300),
+    Target(Measure.RESTART, "under", 2000),
 )
 
 

@@ -17,10 +17,10 @@ BATCH_RECORDS = 1000
 
 
 @contextmanager
-def consumer_of(running: Running) -> Iterator[Consumer]:
+def consumer_of(port: int, topic: str) -> Iterator[Consumer]:
     """A `read_committed` consumer at the start of the topic, which must exist."""
     settings = {
-        "bootstrap.servers": f"{HOST}:{running.broker_port}",
+        "bootstrap.servers": f"{HOST}:{port}",
         # The library insists on a group, but with a fixed partition and offset never joins it.
         "group.id": "bench",
         "enable.auto.commit": False,
@@ -33,7 +33,7 @@ def consumer_of(running: Running) -> Iterator[Consumer]:
         "socket.nagle.disable": True,
     }
     with closing(Consumer(settings)) as consumer:
-        consumer.assign([TopicPartition(running.connector.topic, 0, 0)])
+        consumer.assign([TopicPartition(topic, 0, 0)])
         yield consumer
 
 
@@ -60,7 +60,7 @@ def check_complete(running: Running, rows: int) -> None:
     """Fails unless ids 1 to `rows` are there once each. Checks one value of every batch too."""
     topic = running.connector.topic
     ids: list[int] = []
-    with consumer_of(running) as consumer:
+    with consumer_of(running.broker_port, topic) as consumer:
         deadline = time.monotonic() + PATIENCE_S
         while len(ids) < rows and time.monotonic() < deadline:
             if messages := consumer.consume(min(BATCH_RECORDS, rows - len(ids)), 1):
