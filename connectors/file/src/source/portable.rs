@@ -24,6 +24,10 @@ impl Watcher {
         false
     }
 
+    pub fn was_watching(&self, _: &Path, _: SystemTime) -> bool {
+        false
+    }
+
     pub fn take_events(&mut self) {}
 
     pub async fn activity(&mut self) {

@@ -39,6 +39,10 @@ pub(super) struct Spool {
     sightings: HashMap<String, (Stamp, Instant)>,
     /// What has been logged and still holds, so that it is logged once.
     notices: HashSet<String>,
+    /// All files of a listing are judged by one clock, so that files of one age stay in order.
+    listed_at: SystemTime,
+    /// The time of the oldest file so far in this listing that waits because its arrival was not seen.
+    undecided_since: Option<SystemTime>,
 }
 
 enum Visit {
@@ -54,7 +58,18 @@ impl Spool {
         let watcher = if io.once { Watcher::default() } else { Watcher::start(&runtime, config.complete_after.0) };
         let output = Output::new(Ledger::load(&io.offsets)?, task, io.out, io.stop, runtime);
         let (sightings, notices) = Default::default();
-        Ok(Self { config, patterns, output, watcher, once: io.once, chunk: vec![0; CHUNK_BYTES], sightings, notices })
+        Ok(Self {
+            config,
+            patterns,
+            output,
+            watcher,
+            once: io.once,
+            chunk: vec![0; CHUNK_BYTES],
+            sightings,
+            notices,
+            listed_at: SystemTime::now(),
+            undecided_since: None,
+        })
     }
 
     pub fn run(mut self) -> Result<()> {
@@ -64,16 +79,21 @@ impl Spool {
     }
 
     fn follow(&mut self) -> Result<()> {
-        let mut is_reported = false;
+        let (mut is_reported, mut has_broken_off) = (false, false);
         loop {
             let started = Instant::now();
             let Some(listing) = self.list() else { return Ok(()) };
             self.output.ledger.sweep(&listing.files, SystemTime::now(), false);
             let cost = started.elapsed();
             let mut pause = LIST_EVERY.max(cost * IDLE_SHARE);
+            let may_break = !std::mem::take(&mut has_broken_off);
             for file in &listing.files {
-                if let Visit::Again(after) = self.visit(file)? {
-                    pause = pause.min(after);
+                let Visit::Again(after) = self.visit(file)? else { continue };
+                pause = pause.min(after);
+                // A file that needs only a second look keeps its turn, but cannot hold up the others for ever.
+                if after.is_zero() && may_break {
+                    has_broken_off = true;
+                    break;
                 }
             }
             self.output.send()?;
@@ -145,6 +165,7 @@ impl Spool {
     /// `None` once the task is stopping.
     fn list(&mut self) -> Option<Listing> {
         self.watcher.take_events();
+        (self.listed_at, self.undecided_since) = (SystemTime::now(), None);
         let listing = Listing::take(&self.patterns, &mut self.watcher, &self.output.stop)?;
         self.output.ledger.follow(&listing.files, &self.patterns);
         if !self.sightings.is_empty() {
@@ -173,11 +194,10 @@ impl Spool {
         if self.output.stop.is_cancelled() || (is_replaced && sighted.is_none() && !self.once) {
             return again;
         }
-        let quiet = found.stamp.modified().elapsed().unwrap_or_default();
+        let quiet = self.listed_at.duration_since(found.stamp.modified()).unwrap_or_default();
         let quiet = quiet.max(sighted.map_or(Duration::ZERO, |at| at.elapsed()));
         let wait = self.config.complete_after.0.saturating_sub(quiet);
-        let is_renamed_in = !wait.is_zero()
-            && (self.watcher.saw_arrive(&found.path, found.stamp.modified()) || found.bears_marks_of_rename());
+        let is_renamed_in = !wait.is_zero() && !self.once && self.is_renamed_in_turn(found);
         if !wait.is_zero() && !is_renamed_in && !self.once {
             return Ok(Visit::Again(wait));
         }
@@ -196,6 +216,19 @@ impl Spool {
             _ => return Ok(Visit::Again(wait.min(LIST_EVERY))),
         }
         self.read(found, &file, if has_writer == Some(true) { End::Paused } else { End::Complete })
+    }
+
+    /// A file from before the watch may have been renamed in too, so newer files further on do not overtake it.
+    fn is_renamed_in_turn(&mut self, found: &Found) -> bool {
+        let modified = found.stamp.modified();
+        if self.undecided_since.is_some_and(|earlier| earlier <= modified) {
+            return false;
+        }
+        let is_renamed = self.watcher.saw_arrive(&found.path, modified) || found.bears_marks_of_rename();
+        if !is_renamed && !self.watcher.was_watching(&found.path, modified) {
+            self.undecided_since = Some(modified);
+        }
+        is_renamed
     }
 
     fn read(&mut self, found: &Found, file: &File, end: End) -> Result<Visit> {

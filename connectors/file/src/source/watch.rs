@@ -52,6 +52,7 @@ pub(super) fn has_writer(file: &File) -> Option<bool> {
 pub(super) struct Watcher {
     events: Option<AsyncFd<OwnedFd>>,
     folders: HashMap<i32, PathBuf>,
+    watched_since: HashMap<PathBuf, SystemTime>,
     /// Files and folders that were renamed in and not written since, and by when.
     arrivals: HashMap<PathBuf, SystemTime>,
     remember_for: Duration,
@@ -78,9 +79,18 @@ impl Watcher {
         let Some(events) = &self.events else { return };
         let wanted = WatchFlags::MOVED_TO | WatchFlags::CREATE | WatchFlags::MODIFY | WatchFlags::ATTRIB;
         let wanted = wanted | WatchFlags::CLOSE_WRITE | WatchFlags::DELETE | WatchFlags::ONLYDIR;
-        if let Ok(watch) = inotify::add_watch(events.get_ref(), openable(folder), wanted) {
-            self.folders.insert(watch, folder.to_owned());
+        if let Ok(watch) = inotify::add_watch(events.get_ref(), openable(folder), wanted)
+            && self.folders.get(&watch).is_none_or(|known| known != folder)
+        {
+            let former = self.folders.insert(watch, folder.to_owned());
+            former.and_then(|former| self.watched_since.remove(&former));
+            self.watched_since.insert(folder.to_owned(), SystemTime::now());
         }
+    }
+
+    /// Whether a rename of the file after `time` would have been seen.
+    pub fn was_watching(&self, path: &Path, time: SystemTime) -> bool {
+        path.parent().and_then(|folder| self.watched_since.get(folder)).is_some_and(|since| *since < time)
     }
 
     /// Whether the file, or a folder above it, was renamed in after the file was last written.
@@ -120,7 +130,7 @@ impl Watcher {
             if happened.contains(ReadFlags::QUEUE_OVERFLOW) {
                 self.arrivals.clear();
             } else if happened.contains(ReadFlags::IGNORED) {
-                self.folders.remove(&event.wd());
+                self.folders.remove(&event.wd()).and_then(|folder| self.watched_since.remove(&folder));
             } else if let (Some(folder), Some(name)) = (self.folders.get(&event.wd()), event.file_name()) {
                 let path = folder.join(OsStr::from_bytes(name.to_bytes()));
                 if happened.contains(ReadFlags::MOVED_TO) {

@@ -44,7 +44,8 @@ async fn what_is_renamed_in_is_read_at_once_and_what_is_written_in_place_is_not(
     backdate(&inbox.append("in/old.txt", "old"));
     let mut running = inbox.start(false);
     assert_eq!(inbox.next_values(&mut running).await, ["old"]);
-    inbox.write("in/fresh.txt", "ha");
+    // The kernel's clock for files lags a little, which could date this one before the watch.
+    inbox.append("in/fresh.txt", "ha").set_modified(SystemTime::now()).unwrap();
     inbox.write("in/renamed.tmp", "renamed");
     inbox.rename("in/renamed.tmp", "in/renamed.txt");
     assert_eq!(inbox.next_values(&mut running).await, ["renamed"]);
@@ -53,6 +54,21 @@ async fn what_is_renamed_in_is_read_at_once_and_what_is_written_in_place_is_not(
     assert_eq!(inbox.next_values(&mut running).await, ["in a folder"]);
     backdate(&inbox.append("in/fresh.txt", "lf"));
     assert_eq!(inbox.next_values(&mut running).await, ["half"]);
+}
+
+#[tokio::test]
+async fn a_file_from_just_before_the_start_is_not_overtaken() {
+    let mut inbox = inbox("1s");
+    backdate(&inbox.append("in/0.txt", "old"));
+    inbox.write("in/1.txt", "first");
+    let mut running = inbox.start(false);
+    let mut values = inbox.next_values(&mut running).await;
+    inbox.write("in/2.tmp", "second");
+    inbox.rename("in/2.tmp", "in/2.txt");
+    while values.len() < 3 {
+        values.extend(inbox.next_values(&mut running).await);
+    }
+    assert_eq!(values, ["old", "first", "second"]);
 }
 
 #[tokio::test]

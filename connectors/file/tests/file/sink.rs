@@ -214,3 +214,20 @@ async fn a_thousand_partitions_hold_no_descriptors() {
     assert_eq!(sink.flush(Flush::All).await.unwrap().len(), 1000);
     assert_eq!(contents(to.path()).len(), 1000);
 }
+
+#[tokio::test]
+async fn a_full_disk_is_reported_and_loses_nothing() {
+    let to = TempDir::new().unwrap();
+    let mut sink = sink(to.path(), "c", json!({}), None);
+    sink.open(&[partition()]).await.unwrap();
+    sink.write(&numbers(0..2)).await.unwrap();
+    sink.flush(Flush::CaughtUp).await.unwrap();
+    let part = files(to.path()).remove(0);
+    fs::remove_file(&part).and_then(|()| std::os::unix::fs::symlink("/dev/full", &part)).unwrap();
+    sink.write(&numbers(2..4)).await.unwrap();
+    let error = sink.flush(Flush::CaughtUp).await.unwrap_err();
+    assert!(error.remedy().unwrap().contains("free some space"), "{error}");
+    drop(sink);
+    deliver(to.path().into(), None).await.unwrap();
+    assert_eq!(contents(to.path()).concat(), DELIVERED);
+}
