@@ -82,7 +82,7 @@ impl<'a> Reader<'a> {
         let available = self.size_bytes.saturating_sub(position) as usize;
         let size = size.min(available);
         if position < self.window_position || position + size as u64 > self.window_position + self.window.len() as u64 {
-            self.window.resize(size.max(READ_AHEAD_BYTES).min(available), 0);
+            self.window = vec![0; size.max(READ_AHEAD_BYTES).min(available)];
             self.window_position = position;
             self.handle.read_at(&mut self.window, position)?;
         }

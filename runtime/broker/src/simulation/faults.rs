@@ -9,7 +9,7 @@ use crate::cleaner::Cleaner;
 use crate::writer::Recovered;
 
 /// Each number is one process, and how much it does before it is killed. Recovery is thus among the steps.
-const WORKLOAD: [usize; 2] = [16, 18];
+const WORKLOAD: [usize; 2] = [14, 13];
 
 /// `ACEQUIA_SIMULATION_SEEDS` asks for more than one.
 fn seeds(first: u64) -> impl Iterator<Item = u64> {

@@ -1,6 +1,6 @@
 //! Committing and fetching offsets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use acequia_sdk::TopicPartition;
 
@@ -13,7 +13,7 @@ use crate::membership::{Caller, Committed, GroupError, Now};
 /// What a group has for a partition.
 pub type Fetched = Result<Option<Committed>, GroupError>;
 
-type Commit = Vec<(TopicPartition, Committed)>;
+type Commit = BTreeMap<TopicPartition, Committed>;
 
 impl Coordinator {
     /// With `retention_ms`, the offsets expire that long from now whatever the group does.
@@ -66,7 +66,7 @@ impl Coordinator {
             None if self.exists(id) => return Err(GroupError::UnknownMemberId),
             None => return Err(GroupError::GroupIdNotFound),
         }
-        offsets.iter().try_for_each(|(_, committed)| self.settings.check_metadata(&committed.metadata))?;
+        offsets.values().try_for_each(|committed| self.settings.check_metadata(&committed.metadata))?;
         // A full broker still lets groups move the offsets that they have.
         let growth = offsets.iter().map(|(partition, new)| match self.offsets.get(id, partition).and_then(Slot::settled) {
             Some(old) => new.metadata.len().saturating_sub(old.committed.metadata.len()),
@@ -81,7 +81,7 @@ impl Coordinator {
     }
 
     fn prepare(&mut self, group: &str, offsets: Commit, retention_ms: Option<i64>, is_transactional: bool, now: Now) -> Write {
-        let partitions = offsets.iter().map(|(partition, _)| partition.clone()).collect();
+        let partitions = offsets.keys().cloned().collect();
         let expires_ms = retention_ms.map(|retention_ms| now.wall_ms.saturating_add(retention_ms));
         let records = offsets.into_iter().map(|(partition, committed)| {
             Record::Offset(partition, Some(Stamped { committed, committed_ms: now.wall_ms, expires_ms }))

@@ -1,0 +1,28 @@
+//! Consumer groups: Kafka's classic membership protocol, and offsets, both kept in `__consumer_offsets`.
+//!
+//! A `group` is one state machine and the `coordinator` is all of them with their `offsets`; neither has a clock or a
+//! disk. The `driver` connects them to storage, in the formats of `record`, and [`Groups`] is what others call.
+
+mod coordinator;
+mod driver;
+mod error;
+mod group;
+mod handle;
+mod messages;
+mod offsets;
+mod record;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+pub use coordinator::Fetched;
+pub(crate) use driver::{Driver, TOPIC};
+pub use error::GroupError;
+pub(crate) use handle::Seat;
+pub use handle::{Groups, Staged, StagedHold};
+pub use messages::{
+    Caller, Committed, GroupListing, GroupState, GroupSummary, Join, JoinReply, Joined, MemberSummary, Profile, Protocol,
+    Sync, Synced,
+};
+pub use settings::GroupSettings;
+pub(crate) use settings::Now;
