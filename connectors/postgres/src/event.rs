@@ -93,7 +93,7 @@ impl Layout {
     pub fn too_large(&self, size_bytes: usize) -> Error {
         let (name, limit) = (&self.name, self.record_max_bytes);
         Error::bad_record(format!("a row of {name} takes {size_bytes} bytes, and a record may take {limit}"))
-            .hint("raise the record size limit, or leave the table out")
+            .hint("raise `record_max_bytes`, or leave the table out")
     }
 
     #[inline]

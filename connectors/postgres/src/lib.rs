@@ -18,3 +18,10 @@ mod source;
 mod stream;
 
 pub use config::PostgresSourceConfig;
+
+/// Property tests try the same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, cases: 512, failure_persistence: None, ..Default::default() }
+}

@@ -163,3 +163,61 @@ impl Display for Pattern {
         f.write_str(&self.written)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn matches(pattern: &str, schema: &str, table: &str) -> bool {
+        pattern.parse::<Pattern>().unwrap().matches(&TableName { schema: schema.into(), table: table.into() })
+    }
+
+    #[test]
+    fn patterns_read_as_sql_does_with_stars() {
+        assert!(matches("orders", "public", "orders") && !matches("orders", "sales", "orders"));
+        assert!(matches(" Sales . ORDERS ", "sales", "orders") && matches("Orders", "public", "Orders"));
+        assert!(!matches("\"Orders\"", "public", "orders") && !matches("s.\"*\"", "s", "t"));
+        assert!(matches("*.a*b*a", "s", "aba") && !matches("a*a", "public", "a"));
+        for text in ["", "a.", ".a", "a.b.c", "\"a", "\"\"", "a, b", "a\"b\""] {
+            assert!(text.parse::<Pattern>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn default_slots_are_stable() {
+        assert_eq!(default_slot("acequia", "my_shop"), "acequia_my_shop");
+        assert_eq!(default_slot("acequia", "My-shop"), "acequia_my_shop_4a6295fcabb705f6");
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn a_name_reads_back_from_both_of_its_spellings(schema in "[aB.*\"' ,é]{1,5}", table in "[aB.*\"' ,é]{1,5}") {
+            let name = TableName { schema, table };
+            for text in [name.to_string(), name.sql()] {
+                let pattern: Pattern = text.parse().unwrap();
+                prop_assert!(!pattern.is_glob() && pattern.folded() == name);
+            }
+        }
+
+        #[test]
+        fn connectors_get_legal_names_of_their_own(
+            parts in prop::collection::vec((0..3_usize, 0..2_usize, 0..6_usize, 0..2_usize), 30),
+        ) {
+            let pair = |(cluster, long, name, suffix): (usize, usize, usize, usize)| {
+                let name = ["a", "A", "a_a", "a.a", "a-a", "a_A"][name];
+                (["a", "a_a", "A"][cluster], format!("{}{name}{}", "x".repeat(60 * long), INSERTS_SUFFIX.repeat(suffix)))
+            };
+            let pairs: BTreeSet<_> = parts.into_iter().map(pair).collect();
+            let slots = pairs.iter().map(|(cluster, connector)| default_slot(cluster, connector));
+            let names: BTreeSet<_> = slots.flat_map(|slot| [inserts_publication(&slot), slot]).collect();
+            prop_assert_eq!(names.len(), 2 * pairs.len());
+            prop_assert!(names.iter().all(|name| is_plain(name) && name.len() <= NAME_MAX_BYTES));
+        }
+    }
+}

@@ -132,3 +132,23 @@ fn unknown(partition: &SourcePartition, what: &str) -> Error {
     Error::needs_operator(format!("the stored offset {} {what}", partition.as_json()))
         .hint("run the version and config that wrote it, or give the connector a new name to start afresh")
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::position::Lsn;
+
+    #[test]
+    fn an_offset_is_read_only_in_its_own_version() {
+        let load = |version: u32| {
+            let mut offsets = SourceOffsets::default();
+            let stored = json!({ "version": version, "lsn": "1/A", "ordinal": 3 });
+            offsets.apply(SourcePartition::new(&json!({ "part": "stream" })), Some(stored));
+            State::load(&offsets).map(|state| state.position)
+        };
+        assert_eq!(load(1), Ok(Some(Position { lsn: Lsn(0x1_0000_000a), ordinal: 3 })));
+        assert!(load(2).unwrap_err().cause().contains("unknown version 2"));
+    }
+}

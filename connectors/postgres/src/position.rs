@@ -111,3 +111,62 @@ impl Cursor {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// A transaction's commit LSN and number of changes. Its commit record is one byte long.
+    type Transaction = (u64, u64);
+
+    /// Plays the server for at most `steps` messages, with a keepalive after each.
+    fn session(log: &[Transaction], cursor: &mut Cursor, mut steps: usize, delivered: &mut Vec<Position>) {
+        let start = cursor.covered().lsn.0;
+        for &(commit, changes) in log.iter().filter(|(commit, _)| *commit >= start) {
+            for message in 0..changes + 2 {
+                if steps == 0 || cursor.is_finished() {
+                    return;
+                }
+                steps -= 1;
+                if message == 0 {
+                    cursor.begin(Lsn(commit));
+                } else if message > changes {
+                    cursor.commit(Lsn(commit + 1));
+                } else if let Some(position) = cursor.change().unwrap() {
+                    delivered.push(position);
+                    cursor.cover(position);
+                }
+                cursor.reach(Lsn(commit + 1));
+            }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn each_change_is_delivered_once_wherever_sessions_end(
+            shapes in vec((1..3_u64, 0..5_u64), 0..10),
+            sessions in vec((0..12_usize, prop::option::of(0..20_u64)), 0..10),
+        ) {
+            let log: Vec<_> = shapes.iter().scan(0, |lsn, (gap, changes)| { *lsn += gap; Some((*lsn, *changes)) }).collect();
+            let (mut stored, mut delivered) = (Position::default(), Vec::new());
+            for (steps, until) in sessions.into_iter().chain([(usize::MAX, None)]) {
+                let (mut cursor, before) = (Cursor::new(stored, until.map(Lsn)), delivered.len());
+                session(&log, &mut cursor, steps, &mut delivered);
+                prop_assert!(delivered[before..].iter().all(|change| until.is_none_or(|until| change.lsn.0 < until)));
+                stored = cursor.covered();
+            }
+            let all = log.iter().flat_map(|&(lsn, changes)| (1..=changes).map(move |ordinal| Position { lsn: Lsn(lsn), ordinal }));
+            prop_assert_eq!(delivered, all.collect::<Vec<_>>());
+        }
+
+        #[test]
+        fn an_lsn_reads_back_from_its_text(lsn: u64) {
+            prop_assert_eq!(Lsn(lsn).to_string().parse(), Ok(Lsn(lsn)));
+        }
+    }
+}

@@ -147,19 +147,20 @@ impl Context {
         let Some(stream) = unless_stopped(stop, Stream::open(self, published, until)).await? else { return Ok(false) };
         self.task.report(Report::Phase(phase));
         let interrupt = stop.child_token();
+        let run = async {
+            let _ends_watch = interrupt.drop_guard_ref();
+            stream.run(&interrupt).await.map(|()| !interrupt.is_cancelled())
+        };
         let watch = async {
-            loop {
-                tokio::time::sleep(WATCH_PERIOD).await;
-                if let Some(table) = publication::find_displaced(&self.catalog, &published.tables).await? {
+            while interrupt.run_until_cancelled(tokio::time::sleep(WATCH_PERIOD)).await.is_some() {
+                let displaced = publication::find_displaced(&self.catalog, &published.tables);
+                if let Some(table) = unless_stopped(stop, displaced).await?.flatten() {
                     tracing::info!("{table} has been replaced or taken out of the publication");
                     interrupt.cancel();
-                    return std::future::pending().await;
                 }
             }
+            Ok(())
         };
-        tokio::select! {
-            ended = stream.run(&interrupt) => ended.map(|()| !interrupt.is_cancelled()),
-            failed = watch => failed,
-        }
+        Ok(tokio::try_join!(run, watch)?.0)
     }
 }

@@ -77,8 +77,10 @@ fn classify(code: &str, message: String) -> Error {
         "53300" if message.contains("max_wal_senders") => {
             Error::needs_operator(message).hint("raise max_wal_senders and restart Postgres, or stop another replica")
         }
-        "53400" => Error::needs_operator(message)
-            .hint("raise max_replication_slots and restart Postgres, or drop a slot that is not needed"),
+        "53400" | "55000" if code == "53400" || message.contains("max_replication_slots") => {
+            Error::needs_operator(message)
+                .hint("raise max_replication_slots and restart Postgres, or drop a slot that is not needed")
+        }
         "22021" | "22P05" => Error::needs_operator(message).hint("correct the text that is not valid in its encoding"),
         // A slot in use, and a lock not granted.
         "55006" | "55P03" => Error::transient(message),

@@ -75,3 +75,30 @@ impl Frames {
         &mut self.buffer
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn messages_survive_any_split_and_large_ones_are_cut(sizes in vec(0..300_usize, 0..8), piece in 1..400_usize) {
+            let body = |size: usize| (0..size).map(|index| index as u8).collect::<Vec<_>>();
+            let message = |size: &usize| [b"d", &(*size as u32 + 4).to_be_bytes()[..], &body(*size)].concat();
+            let (mut frames, mut found) = (Frames::new(200), Vec::new());
+            for piece in sizes.iter().flat_map(message).collect::<Vec<_>>().chunks(piece) {
+                frames.room().extend_from_slice(piece);
+                while let Some(frame) = frames.next().unwrap() {
+                    found.push((frame.size_bytes, frame.body.to_vec()));
+                }
+            }
+            let kept = sizes.iter().map(|&size| (size, body(if size > 200 { CUT_BYTES } else { size })));
+            prop_assert_eq!(found, kept.collect::<Vec<_>>());
+        }
+    }
+}

@@ -5,6 +5,8 @@ mod array;
 mod cell;
 pub mod copy_text;
 pub mod pgoutput;
+#[cfg(test)]
+mod tests;
 mod time;
 
 pub use cell::{Decoder, Scratch};

@@ -106,7 +106,9 @@ pub fn parse(body: &[u8]) -> Option<Message<'_>> {
     let (envelope, lsn) = (reader.u8()?, reader.lsn()?);
     match envelope {
         b'k' => {
-            return reader.array::<9>().map(|[.., reply]| Message::Keepalive { sent_lsn: lsn, wants_reply: reply != 0 });
+            return reader
+                .array::<9>()
+                .map(|[.., reply]| Message::Keepalive { sent_lsn: lsn, wants_reply: reply != 0 });
         }
         b'w' => reader.lsn()?,
         _ => return None,

@@ -13,7 +13,7 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
 use crate::catalog::{Table, Types, slot};
 use crate::connect::{Failure, Mode, Route, Session};
-use crate::decode::pgoutput::status_update;
+use crate::decode::pgoutput::{Relation, status_update};
 use crate::event::{Layout, now_ms};
 use crate::position::{Cursor, Lsn, Position};
 use crate::source::{Context, Published};
@@ -165,7 +165,7 @@ impl<'a> Stream<'a> {
         Ok(())
     }
 
-    async fn layout(&mut self, table: &Table, relation: &crate::decode::pgoutput::Relation) -> Result<Layout> {
+    async fn layout(&mut self, table: &Table, relation: &Relation) -> Result<Layout> {
         let Context { catalog, task, server, .. } = self.context;
         let columns = self.types.columns(catalog, &relation.columns).await?;
         let key = table.key_among(&relation.columns, relation.has_full_identity);

@@ -1,0 +1,111 @@
+//! Logging in, TLS, and a server that comes and goes.
+
+use std::process::Command;
+
+use acequia_rig::{Postgres, Shutdown, run};
+use serde_json::json;
+
+use super::{CONFIG, Shop, ops};
+
+const TABLE: &str = "create table t (id serial primary key)";
+const INSERT: &str = "insert into t default values";
+
+#[test]
+fn each_way_of_logging_in_works_and_a_wrong_password_is_never_shown() {
+    let hba = ["scram-sha-256", "md5", "password"].map(|way| format!("host all {} 127.0.0.1/32 {way}", &way[..3]));
+    let shop = Shop::on(
+        Postgres::start_with(&[], &hba.each_ref().map(String::as_str)),
+        &format!(
+            "{TABLE}; create user scr superuser password 'p@ss/é'; create user pas superuser password 'p@ss/é';
+             set password_encryption = md5; create user md5 superuser password 'p@ss/é'"
+        ),
+        json!({}),
+    );
+    let socket = shop.postgres.sql("show unix_socket_directories");
+    let logins = [
+        json!({ "url": shop.postgres.url_as("scr:p%40ss%2F%C3%A9") }),
+        json!({ "url": shop.postgres.url_as("md5:overridden"), "password": "p@ss/é" }),
+        json!({ "url": shop.postgres.url_as("pas"), "password": "p@ss/é" }),
+        json!({ "url": format!("{}?host={socket}", shop.postgres.url_as("scr")) }),
+    ];
+    for (url, words) in [
+        (shop.postgres.url_as("scr:hunter2"), ["password authentication failed", "correct the user and password"]),
+        (shop.postgres.url_as("scr:1/hunter2"), ["not a Postgres URL", "`password`"]),
+        (shop.postgres.url() + "?sslpassword=hunter2", ["unknown parameter", "sslmode"]),
+        (shop.postgres.url() + "2", ["\"postgres2\" does not exist", "correct the database"]),
+        (shop.postgres.url() + "?sslmode=require", ["does not offer it", "sslmode"]),
+    ] {
+        shop.configure(json!({ "url": url, "tables": ["t"] }));
+        assert!(!shop.assert_refuses(&words).contains("hunter2"));
+    }
+    for mut settings in logins {
+        settings["tables"] = json!(["t"]);
+        shop.configure(settings);
+        shop.postgres.sql(INSERT);
+        shop.once();
+    }
+    assert_eq!(ops(&shop.drain(["t"])[0]), "rccc");
+}
+
+#[test]
+fn tls_checks_what_sslmode_asks_for() {
+    let hba = ["hostssl all all 127.0.0.1/32 scram-sha-256", "hostnossl all all 127.0.0.1/32 reject"];
+    let mut shop = Shop::on(Postgres::start_with(&[], &hba), TABLE, json!({}));
+    let issue = |name: &str, options: &str| {
+        let common = format!(
+            "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name} -keyout {name}.key \
+             -out {name}.crt {options}"
+        );
+        run(Command::new("openssl").current_dir(shop.site.path("")).args(common.split_whitespace()), "").success();
+    };
+    issue("ca", "");
+    issue("stranger", "");
+    issue("server", "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost");
+    for name in ["server.crt", "server.key"] {
+        shop.postgres.write(name, std::fs::read(shop.site.path(name)).unwrap());
+    }
+    shop.postgres.sql("alter system set ssl = on; alter role postgres password 'secret'");
+    shop.postgres.restart(Shutdown::Fast);
+    let configure = |query| {
+        shop.configure(
+            json!({ "url": format!("{}?{query}", shop.postgres.url_as("postgres:secret")), "tables": ["t"] }),
+        );
+    };
+    for (query, words) in [
+        ("sslmode=disable", ["pg_hba.conf", "sslmode"]),
+        ("sslmode=verify-full&sslrootcert=ca.crt", ["TLS failed", "not valid for name"]),
+        ("sslmode=require&sslrootcert=stranger.crt", ["TLS failed", "UnknownIssuer"]),
+        ("sslmode=verify-ca&sslrootcert=missing.crt", ["TLS failed", "cannot read `sslrootcert`"]),
+    ] {
+        configure(query);
+        shop.assert_refuses(&words);
+    }
+    for query in [
+        "sslmode=prefer",
+        "sslmode=require",
+        "sslmode=verify-ca&sslrootcert=ca.crt",
+        "sslmode=verify-full&sslrootcert=ca.crt&host=localhost&hostaddr=127.0.0.1",
+    ] {
+        configure(query);
+        shop.postgres.sql("insert into t select from generate_series(1, 3000)");
+        shop.once();
+    }
+    shop.assert_replays("t", &shop.drain(["t"])[0]);
+}
+
+#[test]
+fn a_server_that_is_away_is_named_and_waited_for() {
+    let mut shop = Shop::new(&format!("{TABLE}; {INSERT}"), json!({ "tables": ["t"] }));
+    shop.postgres.stop(Shutdown::Fast);
+    let acequia = shop.site.start(CONFIG);
+    acequia.wait_for_log(&format!("cannot connect to Postgres at 127.0.0.1:{}", shop.postgres.port()));
+    shop.postgres.resume();
+    for shutdown in [Shutdown::Fast, Shutdown::Immediate] {
+        shop.wait_until_mirrored(&acequia, "t");
+        shop.postgres.sql(INSERT);
+        shop.postgres.restart(shutdown);
+        shop.postgres.sql(INSERT);
+    }
+    assert_eq!(ops(&shop.wait_until_mirrored(&acequia, "t")), "rcccc");
+    acequia.stop();
+}
