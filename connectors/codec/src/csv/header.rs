@@ -20,7 +20,7 @@ pub(super) fn find<'a>(sample: Sample<'a>, options: &Options) -> Result<(Sample<
         let is_split = rows[0].width > 1 || sample.is_separator_stated;
         let sample = if is_split { sample } else { sample.with_usual_separator(options) };
         let index = sample.rows.iter().position(|row| !row.first_cell.starts_with(b"# ")).unwrap_or(0);
-        sample.rows.get(index).map_or(Ok(()), refuse_data)?;
+        refuse_if_doubtful(&sample.rows[index..])?;
         return Ok((sample, index));
     };
     let index = match better_header(&rows[first..]).map(|distance| first + distance) {
@@ -29,7 +29,7 @@ pub(super) fn find<'a>(sample: Sample<'a>, options: &Options) -> Result<(Sample<
         None if first > 0 && !is_clearly_below_titles(rows, first) => return Err(doubt(&rows[0], &rows[first])),
         None => first,
     };
-    refuse_data(&rows[index])?;
+    refuse_if_doubtful(&rows[index..])?;
     Ok((sample, index))
 }
 
@@ -57,7 +57,7 @@ fn is_one_column(rows: &[Shape], first: usize) -> bool {
 fn is_clearly_below_titles(rows: &[Shape], index: usize) -> bool {
     let (title, header) = (&rows[index - 1], &rows[index]);
     let is_set_apart = rows[1..=index].iter().any(|row| row.follows_gap) || title.first_cell.starts_with(b"#");
-    let is_padded = title.width == header.width;
+    let is_padded = title.width == header.width && header.width > 2;
     let is_phrase = index <= 2 && title.first_cell.contains(&b' ') && !header.is_spaced;
     let has_only_names = header.figures.is_empty();
     // A malformed row is reported as such once it is taken for the header.
@@ -88,14 +88,27 @@ fn names_figures(rows: &[Shape]) -> bool {
     matches!(rows, [names, next, ..] if names.figures.is_empty() && !next.figures.is_empty())
 }
 
-/// Years can name columns, but hardly the first.
-fn refuse_data(header: &Shape) -> Result<()> {
-    if header.figures.first() != Some(&0) {
-        return Ok(());
+/// Refuses a header, the first of `rows`, that may as well be data or a title.
+fn refuse_if_doubtful(rows: &[Shape]) -> Result<()> {
+    let Some((header, below)) = rows.split_first() else { return Ok(()) };
+    // Years and dates can name columns, but hardly the first.
+    let is_like_next = header.has_amount && below.first().is_some_and(|next| next.figures == header.figures);
+    if header.figures.first() == Some(&0) || is_like_next {
+        let line = header.line();
+        return Err(Error::needs_operator(format!("line {line} has numbers, so it looks like data and not a header"))
+            .hint(format_args!("set `header_line: 0` if there is no header, or `header_line: {line}` if this is it")));
     }
-    let line = header.line();
-    Err(Error::needs_operator(format!("line {line} starts with a number, so it looks like data and not a header"))
-        .hint(format_args!("set `header_line: 0` if there is no header, or `header_line: {line}` if this is it")))
+    match below {
+        [next, after, ..] if next.filled == header.used && next.figures.is_empty() => {
+            // Some writers put an empty line after every row, which sets nothing apart.
+            let is_set_apart = next.follows_gap && !after.follows_gap;
+            let is_sentence = header.is_spaced && !next.is_spaced;
+            let is_phrase = header.first_cell.contains(&b' ') && (is_sentence || header.width == 1);
+            let is_title = (is_set_apart || is_sentence) && (is_phrase || names_figures(below));
+            if is_title { Err(doubt(header, next)) } else { Ok(()) }
+        }
+        _ => Ok(()),
+    }
 }
 
 fn doubt(one: &Shape, other: &Shape) -> Error {

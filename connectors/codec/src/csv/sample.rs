@@ -21,6 +21,8 @@ pub(super) struct Shape {
     pub used: usize,
     /// The columns in which it has something like a number or a date.
     pub figures: Vec<usize>,
+    /// Whether one of those is a plain number that is not a year.
+    pub has_amount: bool,
     pub first_cell: Vec<u8>,
     pub is_spaced: bool,
     pub follows_gap: bool,
@@ -43,6 +45,8 @@ impl Shape {
                 && !cell.iter().any(|byte| byte.is_ascii_alphabetic() || *byte >= 0xc3)
             {
                 shape.figures.push(index);
+                let number = str::from_utf8(cell).ok().and_then(|text| text.parse::<f64>().ok());
+                shape.has_amount |= number.is_some_and(|number| !(1800.0..2200.0).contains(&number));
             }
         }
         shape

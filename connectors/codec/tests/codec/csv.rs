@@ -69,6 +69,14 @@ fn details_above_a_gap_are_passed_over() {
 }
 
 #[test]
+fn a_plain_header_is_not_doubted() {
+    csv("name,city\n\nAnn,Oslo\nBo,Rome\n").gives(&["Ann|Oslo", "Bo|Rome"]);
+    csv("name,size\nAnn,n/a\nBo,2\n").gives(&["Ann|n/a", "Bo|2"]);
+    csv("full name\r\r\nAnn\r\r\nBo\r\r\n").gives(&["Ann", "Bo"]);
+    csv("country,2020,2021-06\nNO,5,6\n").gives(&["NO|5|6"]);
+}
+
+#[test]
 fn one_column_is_a_table_too() {
     csv("name\nAnn\nBo\n").gives(&["Ann", "Bo"]);
     csv("note\nx\na;b\ny\n").gives(&["x", "a;b", "y"]);
@@ -110,6 +118,11 @@ fn an_ambiguous_file_names_the_setting_that_settles_it() {
         ("Exported:,today\nid,name,city\n1,x,y\n", "`header_line`", header_line(2), "1|x|y"),
         ("Who,,Where\nid,name,city\n1,x,y\n", "`header_line`", header_line(2), "1|x|y"),
         ("amount\n1,5\n", "`separator`", semicolon, "1,5"),
+        ("name,\nAnn,x\n", "`header_line`", header_line(1), "Ann|x"),
+        ("Sales report, Q1\nname,city\nAnn,Oslo\n", "`header_line`", header_line(2), "Ann|Oslo"),
+        ("Exported,today\n\nid,name\n1,Ann\n", "`header_line`", header_line(3), "1|Ann"),
+        ("Our people\n\nname\nAnn\n", "`header_line`", header_line(3), "Ann"),
+        ("Ann,30\nBo,31\n", "`header_line: 0`", header_line(1), "Bo|31"),
         ("1,Ann\n", "`header_line: 0`", header_line(0), "1|Ann"),
     ];
     for (input, setting, options, value) in cases {

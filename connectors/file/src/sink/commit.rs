@@ -22,6 +22,10 @@ use crate::failure::Doing;
 /// How often the topic's folder may vanish between being made and being used.
 const VANISHINGS_MAX: u32 = 10;
 
+/// Syncs that are under way together share the disk's flushes, which counts when there are many partitions.
+const THREADS_MAX: usize = 8;
+const THREAD_MIN_COMMITS: usize = 16;
+
 pub(super) type Commit = (Arc<Claim>, State);
 
 /// Takes over partitions, and completes the commits that their earlier owners had made.
@@ -39,11 +43,29 @@ pub(super) fn take_over(
     // No state is of use unless the folders that lead to it outlast a power cut.
     let folders = claims.iter().flat_map(|claim| claim.folder.ancestors().skip(1));
     sync_folders(destination, folders)?;
-    publish_all(destination, &commits)?;
+    in_parallel(destination, &commits, publish_all)?;
     Ok((claims, commits))
 }
 
 pub(super) fn commit(destination: &Destination, commits: &[Commit]) -> Result<()> {
+    in_parallel(destination, commits, commit_all)
+}
+
+fn in_parallel(
+    destination: &Destination,
+    commits: &[Commit],
+    work: fn(&Destination, &[Commit]) -> Result<()>,
+) -> Result<()> {
+    let mut shares = commits.chunks(commits.len().div_ceil(THREADS_MAX).max(THREAD_MIN_COMMITS));
+    let own = shares.next().unwrap_or_default();
+    std::thread::scope(|scope| {
+        let others: Vec<_> = shares.map(|share| scope.spawn(move || work(destination, share))).collect();
+        work(destination, own)?;
+        others.into_iter().try_for_each(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    })
+}
+
+fn commit_all(destination: &Destination, commits: &[Commit]) -> Result<()> {
     let stage = |name, effect: &dyn Fn(&Claim, &State) -> Result<()>| {
         commits.iter().try_for_each(|(claim, state)| effect(claim, state).and_then(|()| destination.step(name)))
     };

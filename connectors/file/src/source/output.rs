@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use acequia_sdk::{
-    BATCH_TARGET_BYTES, Batch, CancellationToken, Field, Outbox, Result, Schema, SourceBatch, Stream, Task, Type,
+    BATCH_TARGET_BYTES, Batch, CancellationToken, Field, Outbox, Report, Result, Schema, SourceBatch, Stream, Task,
+    Type,
 };
 use tokio::runtime::Handle;
 
@@ -20,13 +21,14 @@ pub(super) struct Output {
     pub stop: CancellationToken,
     pub runtime: Handle,
     out: Outbox,
+    phase: Option<&'static str>,
     /// By columns, so that files of one layout share the worker's plan for it.
     streams: HashMap<Option<Vec<String>>, Arc<Stream>>,
 }
 
 impl Output {
     pub fn new(ledger: Ledger, task: Task, out: Outbox, stop: CancellationToken, runtime: Handle) -> Self {
-        Self { records: Batch::default(), ledger, task, stop, runtime, out, streams: HashMap::new() }
+        Self { records: Batch::default(), ledger, task, stop, runtime, out, phase: None, streams: HashMap::new() }
     }
 
     pub fn stream(&mut self, columns: Option<&[String]>) -> Arc<Stream> {
@@ -41,6 +43,12 @@ impl Output {
         Arc::clone(stream)
     }
 
+    pub fn enter(&mut self, phase: &'static str) {
+        if self.phase.replace(phase) != Some(phase) {
+            self.task.report(Report::Phase(phase));
+        }
+    }
+
     #[inline]
     pub fn is_full(&self) -> bool {
         self.records.size_bytes() >= BATCH_TARGET_BYTES || self.ledger.changes() >= BATCH_MAX_OFFSETS
@@ -50,6 +58,10 @@ impl Output {
     pub fn send(&mut self) -> Result<()> {
         if self.records.is_empty() && self.ledger.changes() == 0 {
             return Ok(());
+        }
+        // Not before there are records, or each try at a bad one would clear the task's failure.
+        if self.phase.is_none() && !self.records.is_empty() {
+            self.enter("reading");
         }
         let next =
             Batch::with_capacity(if self.records.size_bytes() >= BATCH_TARGET_BYTES { BATCH_TARGET_BYTES } else { 0 });

@@ -6,7 +6,7 @@ use std::io::ErrorKind;
 use std::time::{Duration, Instant, SystemTime};
 
 use acequia_codec::End;
-use acequia_sdk::{Error, Report, Result, SourceIo, Task};
+use acequia_sdk::{Error, Result, SourceIo, Task};
 use tokio::runtime::Handle;
 
 use super::FileSourceConfig;
@@ -79,7 +79,7 @@ impl Spool {
     }
 
     fn follow(&mut self) -> Result<()> {
-        let (mut is_reported, mut has_broken_off) = (false, false);
+        let mut has_broken_off = false;
         loop {
             let started = Instant::now();
             let Some(listing) = self.list() else { return Ok(()) };
@@ -97,8 +97,8 @@ impl Spool {
                 }
             }
             self.output.send()?;
-            if !std::mem::replace(&mut is_reported, true) {
-                self.output.task.report(Report::Phase("watching"));
+            if !has_broken_off {
+                self.output.enter("watching");
             }
             drop(listing);
             self.pause(LIST_AGAIN_AFTER.max(cost), pause);
