@@ -10,11 +10,12 @@
   <properties>
     <version.kafka>4.4.0</version.kafka>
     <version.debezium>3.7.1.Final</version.debezium>
+    <version.connect-file>4.3.0</version.connect-file>
     <version.log4j>2.26.1</version.log4j>
   </properties>
 
   <profiles>
-    <!-- The class path of the broker, the Connect worker and the command-line tools. -->
+    <!-- The class path of the broker, the Connect worker, the command-line tools and Streams applications. -->
     <profile>
       <id>kafka</id>
       <dependencies>
@@ -41,6 +42,11 @@
         <dependency>
           <groupId>org.apache.kafka</groupId>
           <artifactId>connect-transforms</artifactId>
+          <version>${version.kafka}</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-streams</artifactId>
           <version>${version.kafka}</version>
         </dependency>
         <dependency>
@@ -72,6 +78,36 @@
           <exclusions>
             <exclusion>
               <groupId>org.apache.kafka</groupId>
+              <artifactId>*</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
+      </dependencies>
+    </profile>
+
+    <!-- Kafka's example connectors, also a plugin: a source and a sink for text files. -->
+    <profile>
+      <id>file</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>connect-file</artifactId>
+          <version>${version.connect-file}</version>
+          <exclusions>
+            <exclusion>
+              <groupId>*</groupId>
+              <artifactId>*</artifactId>
+            </exclusion>
+          </exclusions>
+        </dependency>
+        <!-- They read their version through a class that the worker's release lacks. Its own classes win otherwise. -->
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-clients</artifactId>
+          <version>${version.connect-file}</version>
+          <exclusions>
+            <exclusion>
+              <groupId>*</groupId>
               <artifactId>*</artifactId>
             </exclusion>
           </exclusions>

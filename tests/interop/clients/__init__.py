@@ -1,0 +1,1 @@
+"""Programs that drive each client library."""

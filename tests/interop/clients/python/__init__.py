@@ -1,0 +1,1 @@
+"""The Python clients, each run as a module."""
