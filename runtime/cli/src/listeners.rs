@@ -38,26 +38,39 @@ pub(crate) struct Listener {
     what: &'static str,
     flag: &'static str,
     default_port: u16,
-    /// Whether its clients would have to prove who they are, were it reachable from other machines.
-    needs_credentials: bool,
+    /// What lets it take an address that other machines can reach.
+    reach: Reach,
 }
 
-pub(crate) const API: Listener =
-    Listener { what: "the API", flag: "--api", default_port: 8083, needs_credentials: true };
+enum Reach {
+    Always,
+    Never,
+    /// Credentials, which this flag names.
+    With(&'static str),
+}
+
+pub(crate) const API: Listener = Listener { what: "the API", flag: "--api", default_port: 8083, reach: Reach::Never };
 pub(crate) const BROKER: Listener =
-    Listener { what: "Kafka clients", flag: "--broker", default_port: 9092, needs_credentials: true };
+    Listener { what: "Kafka clients", flag: "--broker", default_port: 9092, reach: Reach::With("--broker-users-file") };
 pub(crate) const WEBHOOKS: Listener =
-    Listener { what: "webhooks", flag: "--webhooks", default_port: 8084, needs_credentials: false };
+    Listener { what: "webhooks", flag: "--webhooks", default_port: 8084, reach: Reach::Always };
+
+pub(crate) fn is_loopback(address: SocketAddr) -> bool {
+    address.ip().to_canonical().is_loopback()
+}
 
 impl Listener {
     /// Gives the socket and the address that it got.
-    pub async fn bind(&self, address: Option<Address>) -> Result<(TcpListener, SocketAddr)> {
-        let Self { what, flag, default_port, .. } = self;
+    pub async fn bind(&self, address: Option<Address>, has_credentials: bool) -> Result<(TcpListener, SocketAddr)> {
+        let Self { what, flag, default_port, reach } = self;
         let address = address.map_or((Ipv4Addr::LOCALHOST, *default_port).into(), |address| address.0);
         let refuse = |cause: &str| Error::needs_operator(format!("cannot listen for {what} on {address}: {cause}"));
-        if self.needs_credentials && !address.ip().to_canonical().is_loopback() {
-            return Err(refuse("other machines could reach it without credentials")
-                .hint(format!("give {flag} a loopback address, such as 127.0.0.1:{}", address.port())));
+        if !(matches!(reach, Reach::Always) || has_credentials || is_loopback(address)) {
+            let mut remedy = format!("give {flag} a loopback address, such as 127.0.0.1:{}", address.port());
+            if let Reach::With(credentials) = reach {
+                remedy += &format!(", or name users with {credentials}");
+            }
+            return Err(refuse("other machines could reach it without credentials").hint(remedy));
         }
         let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
         bound.map(|(address, listener)| (listener, address)).map_err(|error| match error.kind() {

@@ -1,21 +1,35 @@
-//! The worker's settings. One struct gives the flags, the `ACEQUIA_*` variables and the keys of `worker.yaml`.
+//! The settings. Each field of the two option structs is a flag, an `ACEQUIA_*` variable and a key of `worker.yaml`.
 
 use std::path::{Path, PathBuf};
 
-use acequia_config::{Mistakes, load_settings};
-use acequia_sdk::settings::{Settings, Size};
+use acequia_config::{Mistakes, load_settings, parse};
+use acequia_sdk::settings::{Problem, Settings, Size};
+use acequia_wire::Endpoint;
 use clap::builder::BoolishValueParser;
+use indicatif::MultiProgress;
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
+use tracing::info;
 
 use crate::listeners::Address;
-use crate::logging::{LogFormat, LogLevel};
+use crate::logging::{self, LogFormat, LogLevel};
 
 const DEFAULT_FILE: &str = "worker.yaml";
 
+#[derive(clap::Args)]
+pub(crate) struct NodeArguments {
+    /// A YAML file of the options below, which flags and variables override [default: worker.yaml, if there is one]
+    #[arg(long, env = "ACEQUIA_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    #[command(flatten)]
+    options: NodeOptions,
+}
+
+// For every command that serves a data directory.
 #[derive(clap::Args, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct WorkerOptions {
+pub(crate) struct NodeOptions {
     /// Where topics and progress are stored [default: acequia-data]
     #[arg(long, env = "ACEQUIA_DATA_DIR", value_name = "DIR")]
     pub data_dir: Option<PathBuf>,
@@ -28,6 +42,23 @@ pub(crate) struct WorkerOptions {
     #[arg(long, env = "ACEQUIA_BROKER", value_name = "ADDR")]
     pub broker: Option<Address>,
 
+    /// Where Kafka clients are told to connect [default: the address that each one came in on]
+    #[arg(long, env = "ACEQUIA_ADVERTISE", value_name = "HOST:PORT")]
+    #[schemars(with = "Option<String>")]
+    pub advertise: Option<Endpoint>,
+
+    /// The form of the log, which goes to standard error [default: text]
+    #[arg(long, env = "ACEQUIA_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
+    pub log_format: Option<LogFormat>,
+
+    /// The least severe messages to log [default: info]
+    #[arg(long, env = "ACEQUIA_LOG_LEVEL", value_name = "LEVEL", ignore_case = true)]
+    pub log_level: Option<LogLevel>,
+}
+
+// For a command that runs connectors.
+#[derive(Default, clap::Args, Deserialize, JsonSchema)]
+pub(crate) struct WorkerOptions {
     /// Where webhooks are received [default: 127.0.0.1:8084]
     #[arg(long, env = "ACEQUIA_WEBHOOKS", value_name = "ADDR")]
     pub webhooks: Option<Address>,
@@ -44,32 +75,69 @@ pub(crate) struct WorkerOptions {
     /// What all sources together may hold in batches that are not yet on disk [default: 32MiB]
     #[arg(long, env = "ACEQUIA_BUDGET_BYTES", value_name = "SIZE")]
     pub budget_bytes: Option<Size>,
-
-    /// The form of the log, which goes to standard error [default: text]
-    #[arg(long, env = "ACEQUIA_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
-    pub log_format: Option<LogFormat>,
-
-    /// The least severe messages to log [default: info]
-    #[arg(long, env = "ACEQUIA_LOG_LEVEL", value_name = "LEVEL", ignore_case = true)]
-    pub log_level: Option<LogLevel>,
 }
 
-impl Settings for WorkerOptions {}
-
-/// The file that is named, or else `worker.yaml` if the working directory has one.
-pub(crate) fn settings_file(named: Option<PathBuf>) -> Option<PathBuf> {
-    named.or_else(|| Path::new(DEFAULT_FILE).exists().then(|| DEFAULT_FILE.into()))
+/// One file serves every command, so each accepts all of its keys.
+#[derive(JsonSchema)]
+#[schemars(deny_unknown_fields)]
+struct Options {
+    #[schemars(flatten)]
+    node: NodeOptions,
+    #[schemars(flatten)]
+    worker: WorkerOptions,
 }
 
-impl WorkerOptions {
+/// Serde's `flatten` forgets the key of a bad value, and with it the line, so each part is parsed by itself.
+#[derive(Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(with = "Options")]
+struct Document(Value);
+
+impl Document {
+    fn options(&self) -> Result<Options, Vec<Problem>> {
+        Ok(Options { node: parse(&self.0)?, worker: parse(&self.0)? })
+    }
+}
+
+impl Settings for Document {
+    fn problems(&self) -> Vec<Problem> {
+        self.options().err().unwrap_or_default()
+    }
+}
+
+impl Options {
     /// Takes from the file what no flag or variable has set.
-    pub fn fill_from(&mut self, file: &Path) -> Result<(), Mistakes> {
-        let Self { data_dir, api, broker, webhooks, once, secret_key_file, budget_bytes, log_format, log_level } =
-            load_settings(file)?;
+    fn fill_from(&mut self, file: &Path) -> Result<(), Mistakes> {
+        let stored = load_settings::<Document>(file)?.options().expect("loading has checked it");
         macro_rules! fill {
-            ($($field:ident),*) => { $(self.$field = self.$field.take().or($field);)* };
+            ($part:ident: $type:ident { $($field:ident),* }) => {
+                let $type { $($field),* } = stored.$part;
+                $(self.$part.$field = self.$part.$field.take().or($field);)*
+            };
         }
-        fill!(data_dir, api, broker, webhooks, once, secret_key_file, budget_bytes, log_format, log_level);
+        fill!(node: NodeOptions { data_dir, api, broker, advertise, log_format, log_level });
+        fill!(worker: WorkerOptions { webhooks, once, secret_key_file, budget_bytes });
         Ok(())
     }
+}
+
+pub(crate) struct Settled {
+    pub node: NodeOptions,
+    pub worker: WorkerOptions,
+    pub file: Option<PathBuf>,
+    pub bars: MultiProgress,
+}
+
+/// Completes the arguments from the settings file, and starts the log.
+pub(crate) fn settle(node: NodeArguments, worker: WorkerOptions) -> Result<Settled, Mistakes> {
+    let file = node.config.or_else(|| Path::new(DEFAULT_FILE).exists().then(|| DEFAULT_FILE.into()));
+    let mut options = Options { node: node.options, worker };
+    let filled = file.as_deref().map_or(Ok(()), |file| options.fill_from(file));
+    let Options { node, worker } = options;
+    let bars = logging::start(node.log_format.unwrap_or_default(), node.log_level.unwrap_or_default());
+    filled?;
+    if let Some(file) = &file {
+        info!("settings from {}", file.display());
+    }
+    Ok(Settled { node, worker, file, bars })
 }

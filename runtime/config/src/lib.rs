@@ -14,4 +14,5 @@ pub use connector::{Connector, Role, SinkRole, SourceRole, Start, TopicSettings}
 pub use files::{Declared, Mistakes, load_connectors, load_settings};
 pub use registry::Registry;
 pub use seal::SecretKey;
+pub use shape::parse;
 pub use validator::Validator;

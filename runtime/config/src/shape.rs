@@ -42,7 +42,7 @@ pub(crate) fn map_secrets(value: &mut Value, schema: &Value, rewrite: impl Fn(&s
 }
 
 /// Parses a value that conforms. What is left to fail are the checks inside its types.
-pub(crate) fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, Vec<Problem>> {
+pub fn parse<T: DeserializeOwned>(value: &Value) -> Result<T, Vec<Problem>> {
     serde_path_to_error::deserialize(value).map_err(|error| {
         let steps = error.path().iter().map(|step| match step {
             serde_path_to_error::Segment::Seq { index } => index.to_string(),

@@ -17,10 +17,11 @@ use crate::frame::{Hangup, Reply, Requests};
 /// The broker bounds their bytes.
 const WRITES_IN_FLIGHT_MAX: usize = 64;
 
-pub(crate) async fn serve(socket: TcpStream, peer: SocketAddr, broker: Broker, protected: Arc<[String]>) {
+pub(crate) async fn serve(socket: TcpStream, peer: SocketAddr, connection: u64, broker: Broker, options: Arc<crate::Options>) {
     let served = async {
         socket.set_nodelay(true)?;
-        let context = Context { broker, protected, address: socket.local_addr()? };
+        let advertised = options.advertised.clone().unwrap_or(socket.local_addr()?.into());
+        let context = Context { broker, protected: options.protected.clone(), peer, connection, advertised };
         Connection { socket, requests: Requests::default(), writes: FuturesOrdered::new() }.run(&context).await
     };
     match served.await {

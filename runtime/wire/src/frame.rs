@@ -4,7 +4,7 @@ use std::io::{self, IoSlice};
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use kafka_protocol::messages::{ApiKey, RequestHeader, ResponseHeader};
-use kafka_protocol::protocol::{Decodable, Encodable};
+use kafka_protocol::protocol::{Decodable, Encodable, StrBytes};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use crate::api::Api;
@@ -36,6 +36,7 @@ pub(crate) enum Hangup {
 pub(crate) struct Request {
     pub api: &'static Api,
     pub version: i16,
+    pub client_id: StrBytes,
     correlation_id: i32,
     body: Bytes,
 }
@@ -44,7 +45,7 @@ impl Request {
     fn parse(api: &'static Api, version: i16, mut body: Bytes) -> Result<Self, Hangup> {
         let header = RequestHeader::decode(&mut body, api.key.request_header_version(version));
         let header = header.map_err(|error| Hangup::Malformed(api.key, error.to_string()))?;
-        Ok(Self { api, version, correlation_id: header.correlation_id, body })
+        Ok(Self { api, version, client_id: header.client_id.unwrap_or_default(), correlation_id: header.correlation_id, body })
     }
 
     /// The message shares the frame's bytes.

@@ -6,6 +6,7 @@
 mod api;
 mod connection;
 mod frame;
+mod options;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,13 +16,14 @@ use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+pub use options::{Endpoint, Options};
+
 /// Out of file descriptors, `accept` fails at once and again until a connection closes.
 const ACCEPT_RETRY: Duration = Duration::from_millis(250);
 
-/// Serves clients until `stop`, then closes their connections. They may read the `protected` topics, but not write
-/// to them. Each client is told to come back to the address that it connected to.
-pub async fn serve(listener: TcpListener, broker: Broker, stop: CancellationToken, protected: Vec<String>) {
-    let protected: Arc<[String]> = protected.into();
+/// Serves clients until `stop`, then closes their connections.
+pub async fn serve(listener: TcpListener, broker: Broker, stop: CancellationToken, options: Options) {
+    let (options, mut count) = (Arc::new(options), 0);
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
@@ -29,7 +31,8 @@ pub async fn serve(listener: TcpListener, broker: Broker, stop: CancellationToke
             Some(_) = connections.join_next() => {}
             accepted = listener.accept() => match accepted {
                 Ok((socket, peer)) => {
-                    connections.spawn(connection::serve(socket, peer, broker.clone(), protected.clone()));
+                    count += 1;
+                    connections.spawn(connection::serve(socket, peer, count, broker.clone(), options.clone()));
                 }
                 Err(error) => {
                     tracing::warn!("cannot accept a Kafka client: {error}");

@@ -24,7 +24,7 @@ fn answer(mut request: Request) -> Result<Reply, Hangup> {
         return Ok(request.reply(&refusal.with_api_keys(vec![advertise(&API_VERSIONS)])));
     }
     request.decode::<ApiVersionsRequest>()?;
-    Ok(request.reply(&response.with_api_keys(APIS.map(advertise).into())))
+    Ok(request.reply(&response.with_api_keys(APIS.iter().copied().map(advertise).collect())))
 }
 
 fn advertise(api: &Api) -> ApiVersion {

@@ -10,9 +10,9 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
-use kafka_protocol::messages::{ApiKey, BrokerId, MetadataRequest, MetadataResponse, TopicName};
+use kafka_protocol::messages::{ApiKey, MetadataRequest, MetadataResponse, TopicName};
 
-use super::{Api, Context, Handler, REQUEST_MAX_BYTES};
+use super::{Api, Context, Handler, NODE, REQUEST_MAX_BYTES};
 use crate::frame::{Hangup, Reply, Request};
 
 pub(super) const METADATA: Api = Api {
@@ -23,7 +23,6 @@ pub(super) const METADATA: Api = Api {
     handler: Handler::Alone(|context, request| Box::pin(async { answer(context, request) })),
 };
 
-const NODE: BrokerId = BrokerId(1);
 const TOPIC_IDS_FROM: i16 = 12;
 
 fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup> {
@@ -39,8 +38,8 @@ fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup> {
     };
     let node = MetadataResponseBroker::default()
         .with_node_id(NODE)
-        .with_host(context.address.ip().to_canonical().to_string().into())
-        .with_port(context.address.port().into());
+        .with_host(context.host())
+        .with_port(context.port());
     let response = MetadataResponse::default()
         .with_brokers(vec![node])
         .with_cluster_id(Some(context.broker.cluster_id().to_owned().into()))

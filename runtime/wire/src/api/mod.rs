@@ -3,6 +3,8 @@
 mod api_versions;
 mod fetch;
 mod list_offsets;
+#[cfg(test)]
+mod manual;
 mod metadata;
 mod produce;
 
@@ -14,12 +16,23 @@ use acequia_broker::{Broker, LEADER_EPOCH, Partition, StorageError, Topic};
 use acequia_sdk::TopicId;
 use futures_util::future::BoxFuture;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::ApiKey;
+use kafka_protocol::messages::{ApiKey, BrokerId};
+use kafka_protocol::protocol::StrBytes;
 
+use crate::Endpoint;
 use crate::frame::{Hangup, Reply, Request};
 
-const APIS: [&Api; 5] =
-    [&produce::PRODUCE, &fetch::FETCH, &list_offsets::LIST_OFFSETS, &metadata::METADATA, &api_versions::API_VERSIONS];
+const APIS: &[&Api] = &[
+    // Data
+    &produce::PRODUCE,
+    &fetch::FETCH,
+    &list_offsets::LIST_OFFSETS,
+    &metadata::METADATA,
+    &api_versions::API_VERSIONS,
+];
+
+/// The one node, which leads every partition and coordinates every group.
+const NODE: BrokerId = BrokerId(1);
 
 /// For requests that carry no records. It has room for a fetch from 25,000 partitions.
 const REQUEST_MAX_BYTES: usize = 1 << 20;
@@ -36,7 +49,7 @@ pub(crate) struct Api {
 
 impl Api {
     pub fn find(key: i16) -> Option<&'static Self> {
-        APIS.into_iter().find(|api| api.key as i16 == key)
+        APIS.iter().copied().find(|api| api.key as i16 == key)
     }
 }
 
@@ -53,11 +66,22 @@ pub(crate) type Started = BoxFuture<'static, Result<Option<Reply>, Hangup>>;
 pub(crate) struct Context {
     pub broker: Broker,
     pub protected: Arc<[String]>,
-    /// Our end of the connection.
-    pub address: SocketAddr,
+    pub peer: SocketAddr,
+    /// A connection that is accepted later has a higher number.
+    pub connection: u64,
+    /// Where this client is told to find the node.
+    pub advertised: Endpoint,
 }
 
 impl Context {
+    fn host(&self) -> StrBytes {
+        self.advertised.host.clone().into()
+    }
+
+    fn port(&self) -> i32 {
+        self.advertised.port.into()
+    }
+
     /// Newer versions of a request give an id in place of the name.
     fn topic(&self, name: &str, id: Option<TopicId>) -> Result<Arc<Topic>, ResponseError> {
         match id {
@@ -89,18 +113,5 @@ fn code_of(error: &StorageError) -> ResponseError {
         Fenced => ResponseError::ProducerFenced,
         DiskFull | Unavailable(_) | Damaged(_) | Failed(_) => ResponseError::KafkaStorageError,
         Closed => ResponseError::NotLeaderOrFollower,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_manual_lists_what_is_served() {
-        let row = |api: &super::Api| {
-            let (first, last) = api.versions.clone().into_inner();
-            format!("| {:?} | {first}-{last} | {} |\n", api.key, api.differences.join(" "))
-        };
-        let table = super::APIS.map(row).concat();
-        assert!(include_str!("../../../../docs/broker.md").contains(&table), "docs/broker.md should hold:\n{table}");
     }
 }

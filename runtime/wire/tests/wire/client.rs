@@ -40,7 +40,8 @@ impl Server {
         }
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, stop) = (listener.local_addr().unwrap(), CancellationToken::new());
-        tokio::spawn(acequia_wire::serve(listener, broker.clone(), stop.clone(), vec!["protected".into()]));
+        let options = acequia_wire::Options { protected: ["protected".into()].into(), ..Default::default() };
+        tokio::spawn(acequia_wire::serve(listener, broker.clone(), stop.clone(), options));
         Self { broker, address, stop, _folder: folder }
     }
 
