@@ -55,14 +55,14 @@ pub type Positions = BTreeMap<TopicPartition, Position>;
 
 /// Names one independently resumed part of an origin, such as a file or a slot, as canonical JSON text.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SourcePartition(String);
+pub struct SourcePartition(Box<str>);
 
 impl SourcePartition {
     /// `name` should serialise as a flat JSON object.
     pub fn new(name: &impl Serialize) -> Self {
         let mut name = serde_json::to_value(name).expect("a source partition serialises as JSON");
         name.sort_all_objects();
-        Self(name.to_string())
+        Self(name.to_string().into())
     }
 
     pub fn as_json(&self) -> &str {
@@ -75,13 +75,13 @@ impl SourcePartition {
     }
 }
 
-/// A connector's durable offsets.
+/// A connector's durable offsets. They are kept as JSON text, which takes far less memory than parsed values.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct SourceOffsets(BTreeMap<SourcePartition, Value>);
+pub struct SourceOffsets(BTreeMap<SourcePartition, Box<str>>);
 
 impl SourceOffsets {
     pub fn get<T: DeserializeOwned>(&self, partition: &SourcePartition) -> Result<Option<T>> {
-        self.0.get(partition).map(T::deserialize).transpose().map_err(|error| {
+        self.0.get(partition).map(|json| serde_json::from_str(json)).transpose().map_err(|error| {
             Error::needs_operator(format!("the stored offset of {} is not readable: {error}", partition.as_json()))
                 .hint("run the version of Acequia that wrote it, or give the connector a new name to start afresh")
         })
@@ -94,7 +94,7 @@ impl SourceOffsets {
     /// Sets an offset or, with `None`, removes it.
     pub fn apply(&mut self, partition: SourcePartition, offset: Option<Value>) {
         match offset {
-            Some(offset) => self.0.insert(partition, offset),
+            Some(offset) => self.0.insert(partition, offset.to_string().into()),
             None => self.0.remove(&partition),
         };
     }
