@@ -12,7 +12,7 @@ use crate::names::{TableName, inserts_publication};
 use crate::offsets::Origin;
 
 const PUBLICATION: &str = "
-    SELECT obj_description(p.oid, 'pg_publication') AS comment,
+    SELECT obj_description(p.oid, 'pg_publication') AS comment, pubviaroot AS is_via_root,
         array_remove(ARRAY[CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
             CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END], NULL) AS operations,
         (SELECT coalesce(json_object_agg(prrelid, json_build_object(
@@ -25,6 +25,7 @@ const PUBLICATION: &str = "
 #[derive(Deserialize)]
 struct Publication {
     comment: Option<String>,
+    is_via_root: bool,
     operations: Vec<Operation>,
     /// The tables that it names one by one, by oid.
     members: BTreeMap<u32, Member>,
@@ -143,11 +144,10 @@ async fn check(catalog: &Catalog, name: &str, theirs: &Publication, tables: &[Ta
     let quoted = escape_identifier(name);
     for table in tables {
         let (name, sql) = (table.name(), table.name().sql());
-        let is_member = theirs.members.contains_key(&table.root.oid);
         let is_published = published.binary_search(name).is_ok();
         let mut needed = table.capture.operations.iter().chain(table.needs_identity().then_some(&Operation::Truncate));
-        let (flaw, fix) = if !is_published && table.root.kind == 'p' && is_member {
-            (format!("publishes {name} by its partitions"), "SET (publish_via_partition_root = true)".to_owned())
+        let (flaw, fix) = if table.root.kind == 'p' && !theirs.is_via_root {
+            (format!("does not publish {name} by its root"), "SET (publish_via_partition_root = true)".to_owned())
         } else if !is_published {
             (format!("does not publish table {name}"), format!("ADD TABLE ONLY {sql}"))
         } else if theirs.members.get(&table.root.oid).is_some_and(|member| member.is_filtered) {

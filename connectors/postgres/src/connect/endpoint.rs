@@ -29,7 +29,7 @@ pub const SESSION_SETTINGS: &str = "
         ('enable_tidscan', 'on'), ('jit', 'off')
     ) AS pinned (name, value) USING (name)";
 
-/// Checks a URL's form. No message quotes any of it, since a mistyped password can land in any part.
+/// Checks a URL's form. Messages avoid quoting it, since a mistyped password can land in any part.
 pub fn parse_url(text: &str) -> Result<Url> {
     let refuse = |cause: &str| {
         Error::needs_operator(format!("`url` is not a Postgres URL ({cause})")).hint(
@@ -43,8 +43,12 @@ pub fn parse_url(text: &str) -> Result<Url> {
     if url.fragment().is_some() || url.path().contains('@') {
         return Err(refuse("it has a `#`, `/` or `@` that is not percent-encoded"));
     }
-    if url.query_pairs().any(|(key, _)| !PARAMETERS.split(", ").any(|known| known == key)) {
-        return Err(Error::needs_operator("`url` has an unknown parameter").hint(format!("use only {PARAMETERS}")));
+    if let Some((key, _)) = url.query_pairs().find(|(key, _)| !PARAMETERS.split(", ").any(|known| known == key)) {
+        // With an `@` after it, or a password before it, the name may be the rest of a password.
+        let may_be_secret = url.query().is_some_and(|query| query.contains('@') || query.contains("password="));
+        let name = if may_be_secret { String::new() } else { format!(", `{key}`") };
+        let cause = format!("`url` has an unknown parameter{name}");
+        return Err(Error::needs_operator(cause).hint(format!("use only {PARAMETERS}")));
     }
     Ok(url)
 }

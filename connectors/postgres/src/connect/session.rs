@@ -20,7 +20,7 @@ const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(15)).with_interval(Duration::from_secs(5)).with_retries(4);
 
 /// See [`Route::Loopback`].
-const LOOPBACK_RECEIVE_BYTES: usize = 128 * 1024;
+const LOOPBACK_RECEIVE_BYTES: usize = 64 * 1024;
 
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 

@@ -5,6 +5,7 @@ use std::process::Command;
 use acequia_rig::{Postgres, Shutdown, run};
 use serde_json::json;
 
+use super::relay::Relay;
 use super::{CONFIG, Shop, ops};
 
 const TABLE: &str = "create table t (id serial primary key)";
@@ -108,4 +109,17 @@ fn a_server_that_is_away_is_named_and_waited_for() {
     }
     assert_eq!(ops(&shop.wait_until_mirrored(&acequia, "t")), "rcccc");
     acequia.stop();
+}
+
+#[test]
+fn a_stream_that_cannot_confirm_does_not_hold_up_a_shutdown() {
+    let mut shop = Shop::new(TABLE, json!({}));
+    let relay = Relay::new(&shop.postgres, "START_REPLICATION", 500_000);
+    relay.release();
+    shop.configure(json!({ "url": relay.url, "tables": ["t"] }));
+    let acequia = shop.stream();
+    shop.postgres.sql("insert into t select from generate_series(1, 30000)");
+    acequia.kcat().wait_for("shop.public.t", 1);
+    shop.postgres.stop(Shutdown::Fast);
+    assert!(!acequia.stop().contains("nothing has arrived"));
 }

@@ -28,7 +28,8 @@ impl Relay {
         let (port, shared) = (postgres.port(), Arc::clone(&gate));
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (server, gate) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), Arc::clone(&shared));
+                let Ok(server) = TcpStream::connect(("127.0.0.1", port)) else { continue };
+                let gate = Arc::clone(&shared);
                 thread::spawn(move || gate.relay(&client, &server));
             }
         });

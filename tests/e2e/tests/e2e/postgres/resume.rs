@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use acequia_rig::{Record, wait_until};
+use acequia_rig::{Process, Record, wait_until};
 use serde_json::{Value, json};
 
 use super::relay::Relay;
@@ -128,4 +128,33 @@ fn a_table_that_is_altered_under_the_snapshot_is_not_taken_for_empty() {
         shop.wait_until_mirrored(&acequia, table);
     }
     acequia.stop();
+}
+
+#[test]
+fn a_copy_that_is_killed_under_concurrent_writes_still_gives_the_table() {
+    const WRITES: &str = r"\set id random(1, 20000)
+        \set big 100 * random(1, 200)
+        begin;
+        update t set n = n + 1 where id = :big;
+        update t set id = -id where id = :id and :id % 3 = 0;
+        delete from t where id = :id and :id % 3 = 1;
+        insert into t values (nextval('fresh'), 0, 'new');
+        commit;";
+    let shop = Shop::new(&format!("{}; create sequence fresh start 30000", table("primary key")), json!({}));
+    shop.site.write("writes.sql", WRITES);
+    let mut pgbench = shop.postgres.client("pgbench");
+    pgbench.args(["--no-vacuum", "--random-seed=1", "--rate=100", "--time=3600", "--file"]);
+    let writers = Process::spawn(pgbench.arg(shop.site.path("writes.sql")));
+    for _ in 0..4 {
+        run_partly(&shop, &json!(["t"]));
+        shop.postgres.sql("vacuum t");
+    }
+    shop.once();
+    assert!(writers.is_running());
+    drop(writers);
+    shop.postgres.wait_until("select not exists (select from pg_stat_activity where application_name = 'pgbench')");
+    let [records] = shop.drain(["t"]);
+    shop.assert_replays("t", &records);
+    let inserted: Vec<_> = ids(&records, "c").into_iter().filter(|id| *id > 0).collect();
+    assert!(!inserted.is_empty() && inserted.windows(2).all(|pair| pair[0] + 1 == pair[1]), "{inserted:?}");
 }
