@@ -181,9 +181,12 @@ async fn a_full_segment_starts_compaction_and_a_tombstone_goes_a_day_later() {
     let spec = TopicSpec { retention: Retention::Compact, segment_bytes: Some(1), ..TopicSpec::new("t") };
     let rig = Rig::new(Settings { cleaner_interval: Duration::from_hours(1), ..Settings::default() }, spec).await;
     let value = Some(b"value".as_slice());
-    let records = [(1, value), (2, value), (1, None), (2, value), (3, value)];
+    // The last closed segment outweighs the others, so compaction is due even if it has run on those already.
+    let records = [(1, value), (2, value), (1, None), (2, Some([0; 500].as_slice())), (3, value)];
     rig.commit(records.map(|(key, value)| record(0, key, value)).into()).await.unwrap();
-    until(|| rig.offsets() == [2, 3, 4]).await;
+    // The tombstone's day starts only when compaction has reached it.
+    until(|| rig.broker.partition(&at(0)).unwrap().contents.lock().compacted_until == Offset(4)).await;
+    assert_eq!(rig.offsets(), [2, 3, 4]);
     rig.clean_after(Settings::default().tombstone_retention, || rig.offsets() == [3, 4]).await;
 }
 
