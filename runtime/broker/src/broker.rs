@@ -12,6 +12,8 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 
 use crate::catalog::Topic;
+use crate::catalog_op::CatalogOp;
+use crate::config::declared_by;
 use crate::disk::{Disk, SystemDisk};
 use crate::embedded::{EmbeddedLog, Fences};
 use crate::error::{Result, StorageError};
@@ -22,7 +24,7 @@ use crate::read::{Chunk, Timed};
 use crate::settings::{Clock, Settings, SystemClock};
 use crate::store::{Activity, Store};
 use crate::threads::Threads;
-use crate::{PARTITIONS_MAX, group_offsets, writer};
+use crate::{PARTITIONS_MAX, TOTAL_PARTITIONS_MAX, group_offsets, writer};
 
 /// An open data directory. Clones share it, and dropping the last one closes it.
 #[derive(Clone)]
@@ -32,6 +34,7 @@ pub(crate) struct Shared {
     pub store: Arc<Store>,
     pub queue: Arc<Queue>,
     pub fences: Fences,
+    pub admin_turn: tokio::sync::Mutex<()>,
     cluster_id: String,
     threads: Mutex<Option<Threads>>,
 }
@@ -58,7 +61,7 @@ impl Broker {
         let (store, queue) = (recovered.store.clone(), Arc::new(Queue::new()));
         let threads = Mutex::new(Some(Threads::start(recovered, queue.clone())?));
         let cluster_id = URL_SAFE_NO_PAD.encode(store.cluster_id);
-        Ok(Self(Arc::new(Shared { store, queue, fences: Fences::default(), cluster_id, threads })))
+        Ok(Self(Arc::new(Shared { store, queue, fences: Fences::default(), admin_turn: ().into(), cluster_id, threads })))
     }
 
     pub fn log(&self) -> Arc<dyn Log> {
@@ -90,8 +93,15 @@ impl Broker {
         if headroom.free_bytes < headroom.reserve_bytes {
             problems.insert(Activity::Append, StorageError::DiskFull);
         }
+        if let Err(error) = store.chores.check_pace(store.clock.now_ms()) {
+            problems.entry(Activity::Clean).or_insert(error);
+        }
         let problems = problems.into_iter().map(|(activity, error)| activity.describe(error));
         Health { problems: store.check_running().err().map(Error::from).into_iter().chain(problems).collect() }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.0.store.settings
     }
 
     /// In Kafka's form: 22 characters of URL-safe base64.
@@ -116,25 +126,28 @@ impl Broker {
         Ok(self.0.store.locate(name)?.1)
     }
 
-    /// Creates the topic unless it exists. An existing one keeps its partition count and takes the other settings.
+    /// Creates the topic unless it exists. An existing one keeps its partition count and takes the settings that
+    /// are not at their defaults.
     pub async fn ensure_topic(&self, spec: &TopicSpec) -> Result<Arc<Topic>> {
         check_topic_name(&spec.name).map_err(StorageError::InvalidTopic)?;
         check_not_internal(&spec.name)?;
         if !(1..=PARTITIONS_MAX).contains(&spec.partitions) {
             return Err(StorageError::InvalidPartitions(spec.partitions));
         }
+        let total = self.0.store.catalog.read().partition_count + spec.partitions as usize;
+        if total > TOTAL_PARTITIONS_MAX && self.topic(&spec.name).is_none() {
+            return Err(StorageError::TooManyPartitions);
+        }
         self.ensure_any_topic(spec).await
     }
 
     pub(crate) async fn ensure_any_topic(&self, spec: &TopicSpec) -> Result<Arc<Topic>> {
         self.0.store.check_running()?;
-        let is_current =
-            |topic: &Arc<Topic>| topic.spec == TopicSpec { partitions: topic.spec.partitions, ..spec.clone() };
-        if let Some(topic) = self.topic(&spec.name).filter(is_current) {
+        if let Some(topic) = self.topic(&spec.name).filter(|topic| topic.follows(&declared_by(spec))) {
             return Ok(topic);
         }
-        self.commit(vec![Op::EnsureTopic { id: TopicId(Uuid::new_v4()), spec: spec.clone() }]).await?;
-        Ok(self.topic(&spec.name).expect("a topic is never removed"))
+        self.commit(vec![CatalogOp::ensure(TopicId(Uuid::new_v4()), spec).into()]).await?;
+        self.topic(&spec.name).ok_or(StorageError::Deleted)
     }
 
     /// Reads from the batch that holds `from`, or from the next one if compaction has removed that. The first batch
@@ -166,7 +179,7 @@ impl Broker {
                 self.wait_for(signal.raised.notified()).await?;
             }
         }
-        Ok(())
+        positions.iter().try_for_each(|(partition, _)| partition.check_exists())
     }
 
     /// Queues one atomic commit, waiting while the queue is full. Each entry is exactly one sealed batch, whose

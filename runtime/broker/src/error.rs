@@ -15,6 +15,9 @@ pub enum StorageError {
     /// `UNKNOWN_TOPIC_OR_PARTITION`.
     #[error("{0} does not exist")]
     UnknownPartition(TopicPartition),
+    /// `UNKNOWN_TOPIC_OR_PARTITION`.
+    #[error("the topic has been deleted")]
+    Deleted,
     /// `OFFSET_OUT_OF_RANGE`.
     #[error("offset {offset} is outside {partition}, which starts at {} and ends at {}", bounds.start, bounds.end)]
     OffsetOutOfRange { partition: TopicPartition, offset: Offset, bounds: Bounds },
@@ -24,6 +27,9 @@ pub enum StorageError {
     /// `INVALID_PARTITIONS`.
     #[error("a topic has 1 to {max} partitions, not {0}", max = crate::PARTITIONS_MAX)]
     InvalidPartitions(i32),
+    /// `POLICY_VIOLATION`.
+    #[error("the broker holds at most {max} partitions; delete some topics", max = crate::TOTAL_PARTITIONS_MAX)]
+    TooManyPartitions,
     /// `CORRUPT_MESSAGE`.
     #[error("{0}")]
     InvalidBatch(String),
@@ -79,14 +85,14 @@ impl From<StorageError> for Error {
     fn from(error: StorageError) -> Self {
         use StorageError::*;
         match error {
-            UnknownPartition(_) | InvalidTopic(_) | InvalidPartitions(_) => Self::needs_operator(error),
+            UnknownPartition(_) | InvalidTopic(_) | InvalidPartitions(_) | TooManyPartitions => Self::needs_operator(error),
             OffsetOutOfRange { offset, bounds, .. } if offset < bounds.start => Self::needs_operator(&error)
                 .hint(format!("the records before {} are deleted, so set the position to it or later", bounds.start)),
             OffsetOutOfRange { .. } => Self::needs_operator(error).hint("set the position to one inside the partition"),
             InvalidBatch(_) | TooLarge(_) => Self::bad_record(error),
             Fenced => Self::fenced(error),
             DiskFull => Self::transient(error).hint("free some space or enlarge the disk, and writing resumes"),
-            Unavailable(_) | Closed => Self::transient(error),
+            Deleted | Unavailable(_) | Closed => Self::transient(error),
             Damaged(_) => Self::needs_operator(error).hint("restore the data directory from a backup"),
             Failed(_) => Self::needs_operator(error).hint("check the disk and the folder's permissions, then restart"),
         }

@@ -164,6 +164,22 @@ impl Files {
         }
     }
 
+    /// The topics that have a folder.
+    pub fn topics(&self) -> Result<Vec<TopicId>> {
+        let names = self.directory.list(&self.directory.path(TOPICS))?;
+        Ok(names.iter().filter_map(|name| name.parse().ok()).map(TopicId).collect())
+    }
+
+    /// Removes a topic's files, and its folder unless someone has put a file of their own there.
+    pub fn remove_topic(&self, topic: TopicId) -> Result<()> {
+        self.list(topic)?.into_iter().try_for_each(|file| self.remove(file))?;
+        let folder = self.folder(topic);
+        self.directory.disk.remove_dir(&folder).or_else(|error| match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::DirectoryNotEmpty => Ok(()),
+            _ => Err(StorageError::io("remove", &folder, &error)),
+        })
+    }
+
     pub fn close_all(&self) {
         self.cache.lock().open.clear();
     }

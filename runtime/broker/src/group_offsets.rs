@@ -60,7 +60,7 @@ pub(crate) fn commit_op(topic: &Topic, group: &str, offsets: &GroupOffsets, now_
         value.put_i64(now_ms);
         batch.push(now_ms, Some(&key), Some(&value));
     }
-    Ok(Op::append(partition_of(topic, group).id(), batch.seal(topic.spec.compression)))
+    Ok(Op::append(partition_of(topic, group).id(), batch.seal(topic.config.own_compression())))
 }
 
 /// Blocks while it reads the group's partition.

@@ -4,10 +4,13 @@
 //! applies it to the `catalog`. A `checkpoint` syncs the `segment` files and frees journal space, and the `cleaner`
 //! removes what has expired. `docs/storage.md` gives the formats and the reasons why nothing is lost.
 
+mod admin;
 mod broker;
 mod catalog;
+mod catalog_op;
 mod checkpoint;
 mod cleaner;
+mod config;
 mod directory;
 mod disk;
 mod embedded;
@@ -27,8 +30,11 @@ mod store;
 mod threads;
 mod writer;
 
+pub use admin::{Admin, AdminError, Alteration, Edit, NewTopic};
 pub use broker::{Broker, Health};
 pub use catalog::Topic;
+pub use catalog_op::Scope;
+pub use config::{ConfigEntry, ConfigKind, ConfigSource, ConfigValue, TopicConfig};
 pub use disk::{Disk, DiskFile, OpenMode, Space, SystemDisk};
 pub use error::StorageError;
 pub use partition::Partition;
@@ -38,6 +44,8 @@ pub use settings::{Clock, Settings, SystemClock};
 
 /// The most partitions that one topic can have.
 pub const PARTITIONS_MAX: i32 = 10_000;
+/// The most partitions that all topics together can have.
+pub const TOTAL_PARTITIONS_MAX: usize = 100_000;
 /// The most that one commit's batches can add up to, as stored.
 pub const COMMIT_MAX_BYTES: usize = 1 << 30;
 /// The leader epoch of every batch that is read.

@@ -2,15 +2,11 @@
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::Duration;
 
-use acequia_log::batch::Compression;
-use acequia_log::{Hold, Retention, TopicSelector, TopicSpec};
-use acequia_sdk::{Offset, TopicId};
-use regex::Regex;
+use acequia_sdk::Offset;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Result, StorageError};
+use crate::catalog_op::CatalogOp;
 use crate::partition::PartitionId;
 use crate::segment::Segment;
 
@@ -23,21 +19,7 @@ pub(crate) enum Op {
         #[serde(skip)]
         batch: Vec<u8>,
     },
-    /// Creates the topic or, if one has its name, changes all of that one but its id and partition count.
-    EnsureTopic {
-        id: TopicId,
-        #[serde(with = "StoredSpec")]
-        spec: TopicSpec,
-    },
-    SetHolds {
-        owner: String,
-        holds: Vec<StoredHold>,
-    },
-    /// Deletes the records before `start`.
-    Trim {
-        partition: PartitionId,
-        start: Offset,
-    },
+    Catalog(CatalogOp),
     /// Puts a synced segment, or nothing, in place of those whose bases are in `replaced`.
     Compact {
         partition: PartitionId,
@@ -84,61 +66,6 @@ impl Commit {
     /// A group is checked and placed before any of it is applied, so nothing may follow, in the same group, a
     /// commit that changes a guard's answer or drops a segment that is being appended to.
     pub fn ends_group(&self) -> bool {
-        self.ops.iter().any(|op| matches!(op, Op::SetHolds { .. } | Op::Trim { .. }))
+        self.ops.iter().any(|op| matches!(op, Op::Catalog(op) if op.ends_group()))
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct StoredHold {
-    pub group: String,
-    names: Vec<String>,
-    pattern: Option<String>,
-    excluded: Vec<String>,
-}
-
-impl From<Hold> for StoredHold {
-    fn from(Hold { group, topics }: Hold) -> Self {
-        let pattern = topics.pattern.map(|pattern| pattern.as_str().into());
-        Self { group, names: topics.names, pattern, excluded: topics.excluded }
-    }
-}
-
-impl StoredHold {
-    pub fn topics(&self) -> Result<TopicSelector> {
-        let pattern = self.pattern.as_deref().map(Regex::new).transpose().map_err(|error| {
-            StorageError::InvalidTopic(format!("the topic pattern of group `{}` is not valid: {error}", self.group))
-        })?;
-        Ok(TopicSelector { names: self.names.clone(), pattern, excluded: self.excluded.clone() })
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "TopicSpec")]
-pub(crate) struct StoredSpec {
-    name: Arc<str>,
-    partitions: i32,
-    #[serde(with = "StoredRetention")]
-    retention: Retention,
-    #[serde(with = "StoredCompression")]
-    compression: Compression,
-    segment_bytes: Option<u32>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Retention")]
-enum StoredRetention {
-    Default,
-    For(Duration),
-    Forever,
-    Compact,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Compression")]
-enum StoredCompression {
-    None,
-    Gzip,
-    Snappy,
-    Lz4,
-    Zstd,
 }

@@ -1,6 +1,8 @@
 //! A partition as readers see it: its durable segments, and those who wait for it to grow.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use acequia_log::Bounds;
@@ -9,6 +11,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
+use crate::error::{Result, StorageError};
 use crate::files::FileId;
 use crate::segment::Segment;
 
@@ -26,6 +29,7 @@ pub struct Partition {
     pub topic_id: TopicId,
     /// Changed only by the writer, and only after a sync.
     pub(crate) contents: Mutex<Contents>,
+    is_deleted: AtomicBool,
     waiters: Mutex<Vec<Waiter>>,
     bookmarks: Mutex<VecDeque<Bookmark>>,
 }
@@ -50,6 +54,12 @@ impl Contents {
         self.segments.pop_if(|last| last.base == segment.base);
         self.segments.push(segment);
         self.end = segment.next;
+    }
+
+    /// Drops what lies before `start`, or before the present start if that is later.
+    pub fn trim(&mut self, start: Offset) {
+        self.start = self.start.max(start);
+        self.segments.retain(|segment| segment.next > self.start);
     }
 
     pub fn has(&self, file: FileId) -> bool {
@@ -80,11 +90,26 @@ struct Waiter {
 
 impl Partition {
     pub(crate) fn new(name: TopicPartition, topic_id: TopicId, contents: Contents) -> Self {
-        Self { name, topic_id, contents: contents.into(), waiters: Mutex::default(), bookmarks: Mutex::default() }
+        Self { name, topic_id, contents: contents.into(), is_deleted: false.into(), waiters: Mutex::default(), bookmarks: Mutex::default() }
     }
 
     pub fn bounds(&self) -> Bounds {
         self.contents.lock().bounds()
+    }
+
+    /// Of its segments' batches.
+    pub fn size_bytes(&self) -> u64 {
+        self.contents.lock().segments.iter().map(|segment| segment.size_bytes).sum()
+    }
+
+    /// Fails once its topic is deleted.
+    pub fn check_exists(&self) -> Result<()> {
+        if self.is_deleted.load(SeqCst) { Err(StorageError::Deleted) } else { Ok(()) }
+    }
+
+    pub(crate) fn mark_deleted(&self) {
+        self.is_deleted.store(true, SeqCst);
+        self.wake();
     }
 
     pub(crate) fn id(&self) -> PartitionId {
@@ -95,7 +120,7 @@ impl Partition {
     pub(crate) fn watch(&self, position: Offset, signal: &Arc<Signal>, token: usize) -> bool {
         // The writer moves the end before it takes this lock to wake, so no growth falls between check and entry.
         let mut waiters = self.waiters.lock();
-        if self.bounds().end != position {
+        if self.bounds().end != position || self.check_exists().is_err() {
             return false;
         }
         let signal = Arc::downgrade(signal);

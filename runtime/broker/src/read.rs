@@ -129,6 +129,7 @@ impl Store {
     fn find(&self, partition: &Partition, target: Target, max_bytes: usize, may_block: bool) -> Result<Option<Chunk>> {
         loop {
             self.check_running()?;
+            partition.check_exists()?;
             let contents = partition.contents.lock();
             let bounds = contents.bounds();
             if !(bounds.start..=bounds.end).contains(&target.offset) {
@@ -148,7 +149,8 @@ impl Store {
                     return self.find(partition, Target { offset: segment.next, ..target }, max_bytes, may_block);
                 }
                 Err(Miss::WouldBlock) => return Ok(None),
-                // The cleaner has removed the segment in the meantime.
+                // The cleaner has removed the topic or the segment in the meantime.
+                Err(_) if partition.check_exists().is_err() => {}
                 Err(_) if !partition.contents.lock().has(segment.file(partition.id(), Kind::Log)) => {}
                 Err(Miss::Error(StorageError::Damaged(cause) | StorageError::Failed(cause))) => {
                     let error =

@@ -2,18 +2,22 @@
 
 use std::time::{Duration, SystemTime};
 
-use acequia_log::{Retention, TopicSpec};
+use crate::config::{Overrides, TopicConfig};
 
-const DAY: Duration = Duration::from_hours(24);
+/// Keeps a cleaner that is given no pause from taking a whole core.
+const CLEANER_PAUSE_MIN: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// For topics that do not set their own.
-    pub retention: Duration,
-    /// For topics that do not set their own.
-    pub segment_bytes: u32,
-    /// How long a tombstone outlives its first compaction.
-    pub tombstone_retention: Duration,
+    pub topics: TopicConfig,
+    /// The properties that [`Settings::set`] was given, for clients that ask.
+    pub given: Overrides,
+    /// Whether a topic is created for a client that asks about it.
+    pub creates_topics: bool,
+    pub deletes_topics: bool,
+    pub default_partitions: i32,
+    pub connections_max_idle: Duration,
     /// Journal growth that starts a checkpoint. Commits wait for one that is still running at three times this.
     pub checkpoint_bytes: u64,
     /// Data is refused below this much free space, which is left to offsets, checkpoints and the cleaner.
@@ -26,41 +30,33 @@ pub struct Settings {
     pub compaction_keys_max: usize,
     /// The pause between the cleaner's rounds. A full segment of a compacted topic starts one at once.
     pub cleaner_interval: Duration,
+    /// The time between those rounds that also enforce retention.
+    pub retention_interval: Duration,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
-            retention: 7 * DAY,
-            segment_bytes: 128 << 20,
-            tombstone_retention: DAY,
+            topics: TopicConfig::built_in(),
+            given: Overrides::new(),
+            creates_topics: true,
+            deletes_topics: true,
+            default_partitions: 1,
+            connections_max_idle: Duration::from_mins(9),
             checkpoint_bytes: 16 << 20,
             disk_reserve_bytes: 64 << 20,
             open_files_max: 128,
             index_interval_bytes: 16 << 10,
             compaction_keys_max: 200_000,
-            cleaner_interval: Duration::from_mins(1),
+            cleaner_interval: Duration::from_secs(15),
+            retention_interval: Duration::from_mins(5),
         }
     }
 }
 
 impl Settings {
-    /// How long the topic keeps a record, if it removes records by age.
-    pub(crate) fn retention_of(&self, topic: &TopicSpec) -> Option<Duration> {
-        match topic.retention {
-            Retention::Default => Some(self.retention),
-            Retention::For(duration) => Some(duration),
-            Retention::Forever | Retention::Compact => None,
-        }
-    }
-
-    pub(crate) fn segment_bytes_of(&self, topic: &TopicSpec) -> u64 {
-        topic.segment_bytes.unwrap_or(self.segment_bytes).into()
-    }
-
-    /// Only whole segments expire, so a slowly filled one has to end by age.
-    pub(crate) fn segment_age_of(&self, topic: &TopicSpec) -> Duration {
-        self.retention_of(topic).unwrap_or(DAY).clamp(Duration::from_secs(1), DAY)
+    pub(crate) fn cleaner_pause(&self) -> Duration {
+        self.cleaner_interval.min(self.retention_interval).max(CLEANER_PAUSE_MIN)
     }
 }
 

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use acequia_sdk::TopicPartition;
+use acequia_sdk::{TopicId, TopicPartition};
 use parking_lot::{Condvar, Mutex, RwLock};
 use tokio::sync::watch;
 use uuid::Uuid;
 
 use crate::catalog::{Catalog, Topic};
+use crate::cleaner::Chores;
 use crate::disk::Space;
 use crate::error::{Result, StorageError};
 use crate::files::Files;
@@ -26,6 +27,7 @@ pub(crate) struct Store {
     pub stopped: watch::Sender<Option<StorageError>>,
     pub problems: Mutex<BTreeMap<Activity, StorageError>>,
     pub cleaner_bell: Bell,
+    pub chores: Chores,
 }
 
 /// What can go wrong without stopping the broker.
@@ -35,6 +37,7 @@ pub(crate) enum Activity {
     Read,
     Checkpoint,
     Clean,
+    Hold,
 }
 
 #[derive(Clone, Copy)]
@@ -76,6 +79,7 @@ impl Store {
             stopped: watch::Sender::default(),
             problems: Mutex::default(),
             cleaner_bell: Bell::default(),
+            chores: Chores::default(),
         }
     }
 
@@ -92,6 +96,12 @@ impl Store {
         let topic = self.topic(&name.topic).ok_or_else(|| StorageError::UnknownPartition(name.clone()))?;
         let partition = topic.partition(name.partition)?.clone();
         Ok((topic, partition))
+    }
+
+    /// Has the cleaner remove the files that this topic no longer uses.
+    pub fn leave_litter(&self, topic: TopicId) {
+        self.chores.litter.lock().insert(topic);
+        self.cleaner_bell.ring();
     }
 
     /// How far one journal file grows before commits wait for the checkpoint that frees the other.
@@ -155,6 +165,7 @@ impl Activity {
             Self::Read => "the broker cannot read a topic",
             Self::Checkpoint => "the broker cannot write a checkpoint",
             Self::Clean => "the broker cannot remove old records",
+            Self::Hold => "a sink is filling the disk",
         })
     }
 }

@@ -48,7 +48,7 @@ impl Threads {
             while store.check_running().is_ok() {
                 let outcome = cleaner.round(&mut |commit| queue.push(commit, None)?.wait_blocking().map(drop));
                 store.report(Activity::Clean, outcome);
-                store.cleaner_bell.wait(store.settings.cleaner_interval);
+                store.cleaner_bell.wait(store.settings.cleaner_pause());
             }
         })?;
         Ok(threads)

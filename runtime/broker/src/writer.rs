@@ -8,7 +8,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use acequia_log::Retention;
 use acequia_log::batch::set_base_offset;
 use acequia_sdk::Offset;
 
@@ -22,7 +21,7 @@ use crate::journal::{self, Journal, Origin, Replayed};
 use crate::op::{Commit, Guard, Op};
 use crate::partition::{Partition, PartitionId};
 use crate::segment::{Appender, Segment};
-use crate::settings::{Clock, Settings, later};
+use crate::settings::{Clock, Settings};
 use crate::store::{Activity, Headroom, Store};
 
 /// Replaying an op takes about as long as replaying this many bytes.
@@ -59,7 +58,7 @@ pub(crate) fn recover(
     directory.root.sync()?;
     let (files, appender) =
         (Files::new(directory, settings.open_files_max), Appender::new(settings.index_interval_bytes));
-    let store = Arc::new(Store::new(cluster_id, Catalog::restore(catalog), files, clock, settings));
+    let store = Arc::new(Store::new(cluster_id, Catalog::restore(catalog, settings.topics.clone()), files, clock, settings));
 
     let mut state = State { store: store.clone(), appender, backlog_bytes: 0 };
     let mut draft = None;
@@ -140,14 +139,14 @@ fn admit(store: &Store, commit: &Commit, headroom: Headroom) -> Result<()> {
     store.check_not_failed()?;
     let catalog = store.catalog.read();
     let size_bytes = commit.size_bytes();
-    let reserves = commit.ops.iter().filter_map(|op| {
-        let Op::Append { partition, .. } = op else { return None };
-        let topic = &catalog.by_id[&partition.topic];
-        let is_state = topic.spec.retention == Retention::Compact && size_bytes <= STATE_COMMIT_MAX_BYTES;
-        (!topic.is_internal()).then_some(headroom.reserve_bytes / if is_state { 2 } else { 1 })
-    });
-    if reserves.max().is_some_and(|reserve| headroom.free_bytes < reserve) {
-        return Err(StorageError::DiskFull);
+    for op in &commit.ops {
+        let (Op::Append { partition, .. } | Op::Compact { partition, .. }) = op else { continue };
+        let topic = catalog.by_id.get(&partition.topic).ok_or(StorageError::Deleted)?;
+        let is_state = topic.config.compacts && size_bytes <= STATE_COMMIT_MAX_BYTES;
+        let reserve_bytes = headroom.reserve_bytes / if is_state { 2 } else { 1 };
+        if matches!(op, Op::Append { .. }) && !topic.is_internal() && headroom.free_bytes < reserve_bytes {
+            return Err(StorageError::DiskFull);
+        }
     }
     match &commit.guard {
         Guard::Unbroken(is_broken) if is_broken.load(Relaxed) => {
@@ -184,8 +183,8 @@ impl State {
         tails: Option<&mut HashMap<PartitionId, Segment>>,
     ) -> Result<Option<Placed>> {
         let Op::Append { partition: id, starts_segment, batch } = op else { return Ok(None) };
-        let Store { catalog, settings, files, .. } = &*self.store;
-        let (topic, partition) = catalog.read().locate(*id);
+        let Store { catalog, files, .. } = &*self.store;
+        let (topic, partition) = catalog.read().locate(*id)?;
         let (tail, base_offset) = match tails.as_ref().and_then(|tails| tails.get(id)) {
             Some(tail) => (Some(*tail), tail.next),
             None => {
@@ -195,8 +194,8 @@ impl State {
         };
         if tails.is_some() {
             *starts_segment = tail.is_none_or(|tail| {
-                tail.size_bytes + batch.len() as u64 > settings.segment_bytes_of(&topic.spec)
-                    || now_ms >= later(tail.created_ms, settings.segment_age_of(&topic.spec))
+                tail.size_bytes + batch.len() as u64 > topic.config.segment_bytes
+                    || now_ms >= tail.created_ms.saturating_add(topic.config.roll_ms())
             });
         }
         let mut segment = tail.filter(|_| !*starts_segment).unwrap_or(Segment::new(base_offset, 0, now_ms));
@@ -206,13 +205,13 @@ impl State {
         if let Some(tails) = tails {
             tails.insert(*id, segment);
         }
-        let wants_cleaner = *starts_segment && tail.is_some() && topic.spec.retention == Retention::Compact;
+        let wants_cleaner = *starts_segment && tail.is_some() && topic.config.compacts;
         Ok(Some(Placed { partition, base_offset, segment, wants_cleaner }))
     }
 
     fn apply(&mut self, op: Op, placed: Option<Placed>) {
         self.backlog_bytes += OP_WEIGHT_BYTES + op.batch().len() as u64;
-        let Store { catalog, topics_changed, cleaner_bell, .. } = &*self.store;
+        let Store { catalog, cleaner_bell, .. } = &*self.store;
         match op {
             Op::Append { .. } => {
                 let placed = placed.expect("an append is placed before it is applied");
@@ -221,24 +220,16 @@ impl State {
                     cleaner_bell.ring();
                 }
             }
-            Op::EnsureTopic { id, spec } => {
-                catalog.write().ensure_topic(id, spec);
-                topics_changed.send_replace(());
-            }
-            Op::SetHolds { owner, holds } => catalog.write().set_holds(owner, holds),
-            Op::Trim { partition, start } => {
-                let (_, partition) = catalog.read().locate(partition);
-                let mut contents = partition.contents.lock();
-                contents.start = contents.start.max(start);
-                contents.segments.retain(|segment| segment.next > start);
-            }
+            Op::Catalog(op) => op.apply(&self.store),
             Op::Compact { partition, replaced, segment, compacted_until } => {
-                let (_, partition) = catalog.read().locate(partition);
+                let Ok((_, partition)) = catalog.read().locate(partition) else { return };
                 let mut contents = partition.contents.lock();
                 let [from, to] = [replaced.start, replaced.end]
                     .map(|offset| contents.segments.partition_point(|segment| segment.base < offset));
                 contents.segments.splice(from..to, segment);
                 contents.compacted_until = contents.compacted_until.max(compacted_until);
+                // Its records may have been deleted while the segment was written.
+                contents.trim(Offset(0));
             }
         }
     }

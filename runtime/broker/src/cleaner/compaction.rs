@@ -11,13 +11,12 @@ use acequia_log::batch::{RecordBatch, StoredRecord};
 use acequia_sdk::Offset;
 
 use super::Round;
-use crate::COMMIT_MAX_BYTES;
+use crate::{COMMIT_MAX_BYTES, TopicConfig};
 use crate::error::Result;
 use crate::op::Op;
 use crate::partition::{Contents, Partition};
 use crate::read::unreadable;
 use crate::segment::{Appender, Segment};
-use crate::settings::later;
 
 /// The newest offset of each key in the part that is compacted for the first time.
 #[derive(Default)]
@@ -46,7 +45,7 @@ struct Output {
 }
 
 impl Round<'_, '_> {
-    pub(super) fn compact_partition(&mut self, partition: &Partition, segment_bytes: u64) -> Result<()> {
+    pub(super) fn compact_partition(&mut self, partition: &Partition, config: &TopicConfig) -> Result<()> {
         let mut contents = partition.contents.lock().clone();
         // The last segment is the writer's. Fixing the limit now keeps a busy partition from taking every turn.
         let limit = contents.segments.last().map_or(contents.end, |last| last.base);
@@ -58,7 +57,7 @@ impl Round<'_, '_> {
             let newest = self.find_newest(partition, contents.compacted_until.max(contents.start)..limit)?;
             let mut inputs = &contents.segments[..contents.segments.partition_point(|s| s.base < newest.until)];
             while !inputs.is_empty() {
-                let count = self.replace(partition, inputs, &newest, segment_bytes)?;
+                let count = self.replace(partition, inputs, &newest, config)?;
                 inputs = &inputs[count..];
             }
             if newest.until >= limit {
@@ -102,7 +101,7 @@ impl Round<'_, '_> {
     }
 
     /// Replaces as many of the leading inputs as fill one segment, and says how many.
-    fn replace(&mut self, partition: &Partition, inputs: &[Segment], newest: &Newest, max_bytes: u64) -> Result<usize> {
+    fn replace(&mut self, partition: &Partition, inputs: &[Segment], newest: &Newest, config: &TopicConfig) -> Result<usize> {
         let store = self.store;
         let first = inputs[0];
         let mut output = Output {
@@ -110,8 +109,8 @@ impl Round<'_, '_> {
             appender: Appender::new(store.settings.index_interval_bytes),
         };
         let mut count = 0;
-        while count < inputs.len() && (count == 0 || output.segment.size_bytes < max_bytes / 2) {
-            self.copy(partition, &inputs[count], newest, &mut output)?;
+        while count < inputs.len() && (count == 0 || output.segment.size_bytes < config.segment_bytes / 2) {
+            self.copy(partition, &inputs[count], newest, config, &mut output)?;
             count += 1;
         }
         store.files.sync(&output.appender.unsynced)?;
@@ -126,7 +125,7 @@ impl Round<'_, '_> {
         Ok(count)
     }
 
-    fn copy(&mut self, partition: &Partition, input: &Segment, newest: &Newest, output: &mut Output) -> Result<()> {
+    fn copy(&mut self, partition: &Partition, input: &Segment, newest: &Newest, config: &TopicConfig, output: &mut Output) -> Result<()> {
         let (store, mut scratch) = (self.store, Vec::new());
         let Output { segment, appender } = output;
         segment.written_ms = segment.written_ms.max(input.written_ms);
@@ -135,7 +134,7 @@ impl Round<'_, '_> {
                 return Ok(ControlFlow::Break(()));
             }
             let kept = if batch.header.base_offset < newest.until {
-                self.filter(partition, &batch, newest, &mut scratch)?
+                self.filter(partition, &batch, newest, config, &mut scratch)?
             } else {
                 Some((batch.bytes.to_vec(), None))
             };
@@ -153,6 +152,7 @@ impl Round<'_, '_> {
         partition: &Partition,
         batch: &RecordBatch<'_>,
         newest: &Newest,
+        config: &TopicConfig,
         scratch: &mut Vec<u8>,
     ) -> Result<Option<(Vec<u8>, Option<i64>)>> {
         let is_tombstone = |record: &StoredRecord<'_>| record.key.is_some() && record.value.is_none();
@@ -167,7 +167,7 @@ impl Round<'_, '_> {
             return Ok(None);
         }
         // As in Kafka, a tombstone's time starts when compaction first meets it.
-        let new_horizon_ms = later(now_ms, self.store.settings.tombstone_retention);
+        let new_horizon_ms = now_ms.saturating_add(config.delete_retention_ms);
         let due_ms = kept.iter().any(is_tombstone).then(|| horizon_ms.unwrap_or(new_horizon_ms));
         let is_unchanged = kept.len() == batch.header.record_count as usize && due_ms == horizon_ms;
         Ok(Some((if is_unchanged { batch.bytes.to_vec() } else { batch.rewrite(&kept, due_ms) }, due_ms)))

@@ -9,7 +9,7 @@ use crate::op::Guard;
 use crate::store::Store;
 
 /// The holds at one moment.
-pub(super) struct Holds<'a> {
+pub(crate) struct Holds<'a> {
     store: &'a Store,
     version: u64,
     holds: Vec<Hold>,
@@ -39,14 +39,22 @@ impl<'a> Holds<'a> {
 
     /// The first offset that some group has yet to consume. A group with no offset holds everything.
     pub fn held_from(&mut self, partition: &TopicPartition) -> Result<Offset> {
-        let mut held_from = Offset(i64::MAX);
+        Ok(self.slowest(partition)?.map_or(Offset(i64::MAX), |(_, offset)| offset))
+    }
+
+    /// The same with the name of that group, if any group holds the partition.
+    pub fn slowest(&mut self, partition: &TopicPartition) -> Result<Option<(String, Offset)>> {
+        let mut slowest = None;
         for hold in self.holds.iter_mut().filter(|hold| hold.topics.matches(&partition.topic)) {
             let offsets = match &hold.offsets {
                 Some(offsets) => offsets,
                 None => hold.offsets.insert(group_offsets::load(self.store, &hold.group)?),
             };
-            held_from = held_from.min(offsets.get(partition).map_or(Offset(0), |offset| offset.next));
+            let next = offsets.get(partition).map_or(Offset(0), |offset| offset.next);
+            if slowest.as_ref().is_none_or(|(_, least)| next < *least) {
+                slowest = Some((hold.group.clone(), next));
+            }
         }
-        Ok(held_from)
+        Ok(slowest)
     }
 }

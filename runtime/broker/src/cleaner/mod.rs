@@ -4,10 +4,16 @@
 
 mod compaction;
 mod holds;
+mod retention;
+mod sweep;
 
+use std::collections::BTreeSet;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use acequia_log::Retention;
+use acequia_sdk::TopicId;
+use parking_lot::Mutex;
 
 use crate::error::{Result, StorageError};
 use crate::files::Kind;
@@ -16,58 +22,87 @@ use crate::partition::Partition;
 use crate::segment::Segment;
 use crate::settings::later;
 use crate::store::Store;
-use holds::Holds;
+pub(crate) use holds::Holds;
+
+/// No retention is enforced while a round compacts, so a longer one shows in health.
+const ROUND_MAX: Duration = Duration::from_mins(15);
 
 /// Makes a commit durable and waits for it.
 pub(crate) type Committer<'a> = dyn FnMut(Commit) -> Result<()> + 'a;
 
+/// What the rest of the broker and the cleaner tell each other.
+#[derive(Default)]
+pub(crate) struct Chores {
+    /// The topics that may have files which no partition uses.
+    pub litter: Mutex<BTreeSet<TopicId>>,
+    /// Something has changed that the next round should act on, whenever retention last ran.
+    pub is_retention_due: AtomicBool,
+    round_started_ms: Mutex<Option<i64>>,
+}
+
+impl Chores {
+    pub fn check_pace(&self, now_ms: i64) -> Result<()> {
+        if self.round_started_ms.lock().is_some_and(|started_ms| later(started_ms, ROUND_MAX) < now_ms) {
+            return Err(StorageError::Unavailable(format!(
+                "the cleaner has fallen behind, and has been at one round for over {} minutes; \
+                 write less to compacted topics, or use a faster disk",
+                ROUND_MAX.as_secs() / 60
+            )));
+        }
+        Ok(())
+    }
+}
+
 pub(crate) struct Cleaner<'a> {
     store: &'a Store,
-    /// A crash or a failed round may have left files that no partition uses.
-    needs_sweep: bool,
+    /// A crash or a failed round may have left unused files in any topic.
+    suspects_all: bool,
+    expired_ms: Option<i64>,
 }
 
 impl<'a> Cleaner<'a> {
     pub fn new(store: &'a Store) -> Self {
-        Self { store, needs_sweep: true }
+        Self { store, suspects_all: true, expired_ms: None }
     }
 
     /// Does all that is due. One partition's trouble does not keep the others from being cleaned.
     pub fn round(&mut self, commit: &mut Committer<'_>) -> Result<()> {
+        *self.store.chores.round_started_ms.lock() = Some(self.store.clock.now_ms());
+        let outcome = self.clean(commit);
+        *self.store.chores.round_started_ms.lock() = None;
+        outcome
+    }
+
+    fn clean(&mut self, commit: &mut Committer<'_>) -> Result<()> {
         self.sweep()?;
         let mut round = Round { store: self.store, holds: Holds::read(self.store)?, commit, trouble: None };
-        round.expire()?;
+        if self.take_retention_turn() {
+            round.expire()?;
+            self.sweep()?;
+        }
         round.compact()?;
         let Some(trouble) = round.trouble else { return Ok(()) };
-        self.needs_sweep = true;
+        (self.suspects_all, self.expired_ms) = (true, None);
         self.sweep()?;
-        if trouble == StorageError::Fenced {
-            // The holds changed under this round, so another one starts from the new ones.
+        if let StorageError::Fenced | StorageError::Deleted | StorageError::OffsetOutOfRange { .. } = trouble {
+            // Holds changed or records were deleted under this round, so another one starts from what there is now.
             self.store.cleaner_bell.ring();
             return Ok(());
         }
         Err(trouble)
     }
 
-    fn sweep(&mut self) -> Result<()> {
-        if !self.needs_sweep {
-            return Ok(());
+    fn take_retention_turn(&mut self) -> bool {
+        let Store { clock, settings, chores, .. } = self.store;
+        let (now_ms, headroom) = (clock.now_ms(), self.store.headroom());
+        let is_recent = |last_ms| (last_ms..later(last_ms, settings.retention_interval)).contains(&now_ms);
+        let is_due = chores.is_retention_due.swap(false, Relaxed)
+            || headroom.free_bytes < headroom.reserve_bytes
+            || !self.expired_ms.is_some_and(is_recent);
+        if is_due {
+            self.expired_ms = Some(now_ms);
         }
-        for topic in self.store.topics() {
-            self.store.check_running()?;
-            for file in self.store.files.list(topic.id)? {
-                let is_unused = topic.partition(file.partition.index).is_ok_and(|partition| {
-                    let contents = partition.contents.lock();
-                    // A file at the end may be one that the writer is about to commit.
-                    file.base < contents.end && !contents.has(file)
-                });
-                if is_unused {
-                    self.store.files.remove(file)?;
-                }
-            }
-        }
-        self.needs_sweep = false;
-        Ok(())
+        is_due
     }
 }
 
@@ -90,43 +125,10 @@ impl Round<'_, '_> {
         }
     }
 
-    fn expire(&mut self) -> Result<()> {
-        let (mut ops, mut dropped) = (Vec::new(), Vec::new());
-        for topic in self.store.topics() {
-            let Some(retention) = self.store.settings.retention_of(&topic.spec) else { continue };
-            for partition in &topic.partitions {
-                let expired = self.expired(partition, retention);
-                let expired = self.tolerate(expired)?;
-                if let Some(last) = expired.last() {
-                    ops.push(Op::Trim { partition: partition.id(), start: last.next });
-                    dropped.push((partition.clone(), expired));
-                }
-            }
-        }
-        if ops.is_empty() {
-            return Ok(());
-        }
-        let trimmed = self.commit(ops);
-        self.tolerate(trimmed)?;
-        dropped.iter().try_for_each(|(partition, segments)| self.remove_unused(partition, segments))
-    }
-
-    /// The leading segments that were last written longer ago than `retention`, and that no group is waiting for.
-    fn expired(&mut self, partition: &Partition, retention: Duration) -> Result<Vec<Segment>> {
-        let now_ms = self.store.clock.now_ms();
-        let is_old = |segment: &&Segment| later(segment.written_ms, retention) <= now_ms;
-        let mut old: Vec<_> = partition.contents.lock().segments.iter().take_while(is_old).copied().collect();
-        if !old.is_empty() {
-            let held_from = self.holds.held_from(&partition.name)?;
-            old.retain(|segment| segment.next <= held_from);
-        }
-        Ok(old)
-    }
-
     fn compact(&mut self) -> Result<()> {
-        for topic in self.store.topics().iter().filter(|topic| topic.spec.retention == Retention::Compact) {
+        for topic in self.store.topics().iter().filter(|topic| topic.config.compacts) {
             for partition in &topic.partitions {
-                let compacted = self.compact_partition(partition, self.store.settings.segment_bytes_of(&topic.spec));
+                let compacted = self.compact_partition(partition, &topic.config);
                 self.tolerate(compacted)?;
             }
         }
@@ -134,7 +136,7 @@ impl Round<'_, '_> {
     }
 
     fn commit(&mut self, ops: Vec<Op>) -> Result<()> {
-        (self.commit)(Commit { ops, guard: self.holds.guard() })
+        (self.commit)(Commit { guard: self.holds.guard(), ..Commit::of(ops) })
     }
 
     fn remove_unused(&self, partition: &Partition, segments: &[Segment]) -> Result<()> {

@@ -64,7 +64,7 @@ impl EmbeddedConsumer {
         let Subscription { topics, member_index, member_count, .. } = &self.subscription;
         let mut added = Vec::new();
         for topic in self.broker.topics() {
-            if !self.seen_topics.insert(topic.id) || !topics.matches(&topic.spec.name) {
+            if !self.seen_topics.insert(topic.id) || !topics.matches(&topic.name) {
                 continue;
             }
             for (slot, partition) in (topic.first_slot..).zip(&topic.partitions) {

@@ -14,7 +14,7 @@ use acequia_log::{
 use acequia_sdk::{Offset, Result, TopicPartition, async_trait};
 
 use crate::catalog::Topic;
-use crate::op::{Op, StoredHold};
+use crate::catalog_op::{CatalogOp, StoredHold};
 use crate::partition::Partition;
 use crate::{Broker, group_offsets};
 use consumer::EmbeddedConsumer;
@@ -70,12 +70,12 @@ impl Log for EmbeddedLog {
         if self.0.0.store.catalog.read().holds.get(owner).map_or(holds.is_empty(), |current| *current == holds) {
             return Ok(());
         }
-        Ok(self.0.commit(vec![Op::SetHolds { owner: owner.into(), holds }]).await?)
+        Ok(self.0.commit(vec![CatalogOp::SetHolds { owner: owner.into(), holds }.into()]).await?)
     }
 }
 
 fn info(topic: &Arc<Topic>) -> TopicInfo {
-    TopicInfo { name: topic.spec.name.clone(), id: topic.id, partitions: topic.spec.partitions }
+    TopicInfo { name: topic.name.clone(), id: topic.id, partitions: topic.partition_count() }
 }
 
 async fn fetch(broker: &Broker, partition: &Arc<Partition>, from: Offset) -> Result<Fetched> {

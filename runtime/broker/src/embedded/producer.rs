@@ -46,7 +46,7 @@ impl EmbeddedProducer {
         let ops = transaction.into_iter().filter(|(_, batch)| !batch.is_empty()).map(|(name, batch)| {
             check_not_internal(&name.topic)?;
             let (topic, partition) = self.broker.0.store.locate(&name)?;
-            Ok(Op::append(partition.id(), batch.seal(topic.spec.compression)))
+            Ok(Op::append(partition.id(), batch.seal(topic.config.own_compression())))
         });
         let commit = Commit { ops: ops.collect::<Result<_, _>>()?, guard: Guard::Unbroken(self.is_broken.clone()) };
         let queue = &self.broker.0.queue;

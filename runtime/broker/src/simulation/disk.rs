@@ -226,6 +226,10 @@ impl Disk for MemoryDisk {
         state.change_names(vec![(path.into(), None)]);
         Ok(())
     }
+
+    fn remove_dir(&self, path: &Path) -> io::Result<()> {
+        if self.list(path)?.is_empty() { self.remove(path) } else { Err(ErrorKind::DirectoryNotEmpty.into()) }
+    }
 }
 
 struct MemoryFile {

@@ -97,8 +97,8 @@ fn a_long_run_expires_and_compacts_and_leaves_no_unused_files() {
             );
             let contents = topic.partitions[0].contents.lock().clone();
             let size_bytes: u64 = contents.segments.iter().map(|segment| segment.size_bytes).sum();
-            assert!(contents.end.0 > 100, "{} is hardly used", topic.spec.name);
-            assert!(size_bytes < 25 * contents.end.0 as u64, "{} has kept {size_bytes} bytes", topic.spec.name);
+            assert!(contents.end.0 > 100, "{} is hardly used", topic.name);
+            assert!(size_bytes < 25 * contents.end.0 as u64, "{} has kept {size_bytes} bytes", topic.name);
         }
     }
 }

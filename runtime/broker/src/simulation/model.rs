@@ -3,13 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use acequia_log::Retention;
 use acequia_sdk::{Offset, TopicPartition};
 
 use crate::error::Result;
 use crate::group_offsets::{self, GroupOffsets};
 use crate::partition::Partition;
-use crate::settings::later;
 use crate::store::Store;
 
 /// Holds every topic but [`UNHELD`].
@@ -51,11 +49,11 @@ impl Model {
             assert!(stored.iter().all(|(offset, record)| log[*offset].0 == *record), "wrong record in {name}");
 
             let consumed = self.consumed.get(name).map_or(0, |offset| offset.next.0 as usize);
-            let is_compacted = topic.spec.retention == Retention::Compact;
-            let lifetime = if is_compacted { store.settings.tombstone_retention } else { store.settings.retention };
+            let is_compacted = topic.config.compacts;
+            let lifetime = if is_compacted { topic.config.delete_retention_ms } else { topic.config.retention_ms };
             for (offset, (record, written_ms)) in log.iter().enumerate().filter(|(at, _)| !stored.contains_key(at)) {
                 let is_released = offset < consumed || &*name.topic == UNHELD;
-                let has_expired = is_released && later(*written_ms, lifetime) <= store.clock.now_ms();
+                let has_expired = is_released && written_ms + lifetime <= store.clock.now_ms();
                 let may_be_gone = if is_compacted {
                     let is_superseded = log[offset + 1..].iter().any(|(newer, _)| newer.key == record.key);
                     let leaves_none = stored.range(..offset).all(|(_, older)| older.key != record.key);

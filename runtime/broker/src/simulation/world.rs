@@ -13,11 +13,12 @@ use uuid::Uuid;
 use super::disk::MemoryDisk;
 use super::model::{GROUP, Model, Record, UNHELD};
 use super::{DATA_DIR, ManualClock};
+use crate::catalog_op::CatalogOp;
 use crate::cleaner::Cleaner;
 use crate::error::{Result, StorageError};
 use crate::op::{Commit, Op};
 use crate::writer::{self, Recovered};
-use crate::{Clock, Settings, group_offsets};
+use crate::{Clock, Settings, TopicConfig, group_offsets};
 
 const PARTITIONS: [(&str, i32); 4] = [("events", 0), ("events", 1), (UNHELD, 0), ("table", 0)];
 const LIFETIME: Duration = Duration::from_secs(10);
@@ -42,9 +43,13 @@ impl World {
     /// Starts a process, and checks that it has all that it should and nothing else.
     pub fn start(&mut self) -> acequia_sdk::Result<Recovered> {
         let settings = Settings {
-            retention: LIFETIME,
-            tombstone_retention: LIFETIME,
-            segment_bytes: 400,
+            topics: TopicConfig {
+                retention_ms: LIFETIME.as_millis() as i64,
+                delete_retention_ms: LIFETIME.as_millis() as i64,
+                segment_bytes: 400,
+                ..TopicConfig::built_in()
+            },
+            retention_interval: Duration::ZERO,
             index_interval_bytes: 100,
             open_files_max: 4,
             compaction_keys_max: 4,
@@ -154,7 +159,7 @@ fn set_up() -> Vec<Op> {
         TopicSpec { partitions: 1, segment_bytes: None, ..group_offsets::spec() },
     ];
     let topics = TopicSelector { names: vec!["events".into(), "table".into()], ..TopicSelector::default() };
-    let hold = Op::SetHolds { owner: GROUP.into(), holds: vec![Hold { group: GROUP.into(), topics }.into()] };
-    let topics = (1..).zip(specs).map(|(id, spec)| Op::EnsureTopic { id: TopicId(Uuid::from_u128(id)), spec });
-    topics.chain([hold]).collect()
+    let hold = CatalogOp::SetHolds { owner: GROUP.into(), holds: vec![Hold { group: GROUP.into(), topics }.into()] };
+    let topics = (1..).zip(specs).map(|(id, spec)| CatalogOp::ensure(TopicId(Uuid::from_u128(id)), &spec));
+    topics.chain([hold]).map(Op::from).collect()
 }

@@ -86,7 +86,7 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
             .with_isr_nodes(vec![NODE])
     });
     MetadataResponseTopic::default()
-        .with_name(Some(TopicName(topic.spec.name.to_string().into())))
+        .with_name(Some(TopicName(topic.name.to_string().into())))
         .with_topic_id(topic.id.0)
         .with_is_internal(topic.is_internal())
         .with_partitions(partitions.collect())

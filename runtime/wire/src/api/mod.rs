@@ -104,10 +104,11 @@ fn partition_at_epoch(topic: &Topic, index: i32, leader_epoch: i32) -> Result<Ar
 fn code_of(error: &StorageError) -> ResponseError {
     use StorageError::*;
     match error {
-        UnknownPartition(_) => ResponseError::UnknownTopicOrPartition,
+        UnknownPartition(_) | Deleted => ResponseError::UnknownTopicOrPartition,
         OffsetOutOfRange { .. } => ResponseError::OffsetOutOfRange,
         InvalidTopic(_) => ResponseError::InvalidTopicException,
         InvalidPartitions(_) => ResponseError::InvalidPartitions,
+        TooManyPartitions => ResponseError::PolicyViolation,
         InvalidBatch(_) => ResponseError::CorruptMessage,
         TooLarge(_) => ResponseError::RecordListTooLarge,
         Fenced => ResponseError::ProducerFenced,

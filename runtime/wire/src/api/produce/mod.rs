@@ -6,7 +6,6 @@ mod validate;
 use std::sync::Arc;
 
 use acequia_broker::{Partition, StorageError, Topic};
-use acequia_log::Retention;
 use acequia_sdk::Offset;
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -106,7 +105,7 @@ fn address(context: &Context, asked: Asked) -> Vec<Result<Addressed, Refusal>> {
         };
         addressed.extend(topic.partitions.into_iter().map(|(index, records)| {
             let topic = found.clone()?;
-            let needs_keys = topic.spec.retention == Retention::Compact;
+            let needs_keys = topic.config.compacts;
             Ok(Addressed { partition: topic.partition(index)?.clone(), needs_keys, records })
         }));
     }
@@ -115,7 +114,7 @@ fn address(context: &Context, asked: Asked) -> Vec<Result<Addressed, Refusal>> {
 
 fn writable_topic(context: &Context, asked: &AskedTopic) -> Result<Arc<Topic>, Refusal> {
     let topic = context.topic(&asked.name, asked.id).map_err(|code| Refusal::new(code, "the topic does not exist"))?;
-    if topic.is_internal() || context.protected.iter().any(|name| **name == *topic.spec.name) {
+    if topic.is_internal() || context.protected.iter().any(|name| **name == *topic.name) {
         return Err(Refusal::new(ResponseError::InvalidTopicException, "only Acequia writes to this topic"));
     }
     Ok(topic)

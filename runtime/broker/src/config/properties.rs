@@ -1,0 +1,115 @@
+//! The broker's properties. Those that are defaults for topics come from the table of topic configs.
+
+use std::time::Duration;
+
+use super::kind::Kind::{self, Bool, Int, Long, OneOf};
+use super::kind::typed;
+use super::{Definition, unknown};
+use crate::{PARTITIONS_MAX, Settings};
+
+pub(super) struct Property {
+    pub name: &'static str,
+    pub kind: Kind,
+    pub documentation: &'static str,
+    pub get: fn(&Settings) -> String,
+    /// Takes a value that `kind` has accepted.
+    set: fn(&mut Settings, &str),
+}
+
+pub(super) static PROPERTIES: &[Property] = &[
+    Property {
+        name: "auto.create.topics.enable",
+        kind: Bool,
+        documentation: "Whether a client that asks for an unknown topic may have it created.",
+        get: |settings| settings.creates_topics.to_string(),
+        set: |settings, value| settings.creates_topics = typed(value),
+    },
+    Property {
+        name: "num.partitions",
+        kind: Int(1, PARTITIONS_MAX),
+        documentation: "The partitions of a client's new topic, unless it gives a number.",
+        get: |settings| settings.default_partitions.to_string(),
+        set: |settings, value| settings.default_partitions = typed(value),
+    },
+    Property {
+        name: "delete.topic.enable",
+        kind: Bool,
+        documentation: "Whether clients may delete topics.",
+        get: |settings| settings.deletes_topics.to_string(),
+        set: |settings, value| settings.deletes_topics = typed(value),
+    },
+    Property {
+        name: "log.retention.check.interval.ms",
+        kind: Long(1),
+        documentation: "The time between searches for segments that have expired.",
+        get: |settings| settings.retention_interval.as_millis().to_string(),
+        set: |settings, value| settings.retention_interval = Duration::from_millis(typed(value)),
+    },
+    Property {
+        name: "log.cleaner.backoff.ms",
+        kind: Long(0),
+        documentation: "The time between searches for partitions to compact.",
+        get: |settings| settings.cleaner_interval.as_millis().to_string(),
+        set: |settings, value| settings.cleaner_interval = Duration::from_millis(typed(value)),
+    },
+    Property {
+        name: "connections.max.idle.ms",
+        kind: Long(1),
+        documentation: "A connection that is silent for this long is closed.",
+        get: |settings| settings.connections_max_idle.as_millis().to_string(),
+        set: |settings, value| settings.connections_max_idle = Duration::from_millis(typed(value)),
+    },
+    fixed("node.id", Int(1, 1), "The id of the one node.", |_| "1".into()),
+    fixed("broker.id", Int(1, 1), "The same as `node.id`.", |_| "1".into()),
+    fixed("default.replication.factor", Int(1, 1), "Each partition has one replica.", |_| "1".into()),
+    // Consoles decide by this one which requests to send.
+    fixed("inter.broker.protocol.version", OneOf(&["4.2"]), "The Kafka release whose APIs are served.", |_| {
+        "4.2".into()
+    }),
+];
+
+/// A property with only one possible value.
+const fn fixed(name: &'static str, kind: Kind, documentation: &'static str, get: fn(&Settings) -> String) -> Property {
+    Property { name, kind, documentation, get, set: |_, _| {} }
+}
+
+fn names() -> impl Iterator<Item = &'static str> {
+    let defaults = Definition::all().flat_map(|definition| definition.properties().map(|(name, _)| name));
+    PROPERTIES.iter().map(|property| property.name).chain(defaults)
+}
+
+pub(crate) fn is_property(name: &str) -> Result<(), String> {
+    if names().any(|known| known == name) { Ok(()) } else { Err(unknown("broker property", name, names())) }
+}
+
+impl Definition {
+    /// The properties that give this config's default, each with its unit. The first one that is set counts.
+    pub(super) fn properties(&self) -> impl Iterator<Item = (&'static str, i64)> {
+        self.property.map(|name| (name, 1)).into_iter().chain(self.coarser.iter().copied())
+    }
+
+    /// The default as the broker's start has set it.
+    pub(super) fn given(&self, settings: &Settings) -> Option<String> {
+        let (value, unit) = self.properties().find_map(|(name, unit)| Some((settings.given.get(name)?, unit)))?;
+        Some(if unit == 1 { value.clone() } else { typed::<i64>(value).saturating_mul(unit).max(-1).to_string() })
+    }
+}
+
+impl Settings {
+    /// Sets a property by Kafka's name for it. The error is one line, with the remedy.
+    pub fn set(&mut self, name: &str, text: &str) -> Result<(), String> {
+        let name = name.trim();
+        is_property(name)?;
+        if let Some(property) = PROPERTIES.iter().find(|property| property.name == name) {
+            let value = property.kind.parse(name, text)?;
+            (property.set)(self, &value);
+            self.given.insert(name.into(), value);
+        }
+        for definition in Definition::all().filter(|each| each.properties().any(|(known, _)| known == name)) {
+            self.given.insert(name.into(), definition.parse(name, text)?);
+            let value = definition.given(self).expect("one of its properties has just been set");
+            definition.apply(&mut self.topics, &value);
+        }
+        Ok(())
+    }
+}
