@@ -28,8 +28,10 @@ pub(super) fn check(table: &Table, server: &Server) -> Result<()> {
     let fix = |one: &&Relation| format!("ALTER TABLE {} REPLICA IDENTITY FULL", one.name.sql());
     let fixes: Vec<_> = relations.iter().filter(needs_fix).map(fix).collect();
     let remedy = match fixes.len() {
-        0 => "give it a primary key of ordinary columns and REPLICA IDENTITY DEFAULT".to_owned(),
-        1..=FIXES_MAX => format!("run `{}`", fixes.join("; ")),
+        _ if forbids_full(culprit, server) => {
+            "give it a primary key of ordinary columns and REPLICA IDENTITY DEFAULT".to_owned()
+        }
+        ..=FIXES_MAX => format!("run `{}`", fixes.join("; ")),
         _ => format!("run `{}` and the same for its other partitions", fixes[..FIXES_MAX].join("; ")),
     };
     let name = table.name();
@@ -41,11 +43,13 @@ pub(super) fn check(table: &Table, server: &Server) -> Result<()> {
     .hint(format!("{remedy}, or capture its inserts alone with `operations: [insert]`")))
 }
 
+fn forbids_full(relation: &Relation, server: &Server) -> bool {
+    relation.has_generated && server.version >= GENERATED_IDENTITY_VERSION
+}
+
 fn flaw(relation: &Relation, root: &Relation, server: &Server) -> Option<&'static str> {
     Some(match (relation.identity, relation.key_index()) {
-        ('f', _) if relation.has_generated && server.version >= GENERATED_IDENTITY_VERSION => {
-            "has REPLICA IDENTITY FULL and a generated column"
-        }
+        ('f', _) if forbids_full(relation, server) => "has REPLICA IDENTITY FULL and a generated column",
         ('f', _) => return None,
         ('n', _) => "has REPLICA IDENTITY NOTHING",
         ('i', None) => "has lost its identity index",

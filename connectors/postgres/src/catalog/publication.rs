@@ -13,6 +13,7 @@ use crate::offsets::Origin;
 
 const PUBLICATION: &str = "
     SELECT obj_description(p.oid, 'pg_publication') AS comment, pubviaroot AS is_via_root,
+        coalesce(to_jsonb(p) ->> 'pubgencols' = 's', false) AS has_generated,
         array_remove(ARRAY[CASE WHEN pubinsert THEN 'insert' END, CASE WHEN pubupdate THEN 'update' END,
             CASE WHEN pubdelete THEN 'delete' END, CASE WHEN pubtruncate THEN 'truncate' END], NULL) AS operations,
         (SELECT coalesce(json_object_agg(prrelid, json_build_object(
@@ -26,6 +27,7 @@ const PUBLICATION: &str = "
 struct Publication {
     comment: Option<String>,
     is_via_root: bool,
+    has_generated: bool,
     operations: Vec<Operation>,
     /// The tables that it names one by one, by oid.
     members: BTreeMap<u32, Member>,
@@ -153,6 +155,9 @@ async fn check(catalog: &Catalog, name: &str, theirs: &Publication, tables: &[Ta
         } else if theirs.members.get(&table.root.oid).is_some_and(|member| member.is_filtered) {
             let fix = format!("DROP TABLE ONLY {sql}; ALTER PUBLICATION {quoted} ADD TABLE ONLY {sql}");
             (format!("has a row filter or column list for {name}, which the copy would not apply"), fix)
+        } else if theirs.has_generated && table.root.has_generated {
+            let fix = "SET (publish_generated_columns = none)".to_owned();
+            (format!("publishes generated columns of {name}, which the copy leaves out"), fix)
         } else if let Some(missing) = needed.find(|operation| !theirs.operations.contains(operation)) {
             let fix = "SET (publish = 'insert, update, delete, truncate')".to_owned();
             (format!("does not publish {} for {name}", json(missing)), fix)

@@ -9,13 +9,14 @@ use super::relay::Relay;
 use super::{CONFIG, Shop, ops};
 
 const TABLE: &str = "create table t (id serial primary key)";
+const SCRAM: &str = "password_encryption = 'scram-sha-256'";
 const INSERT: &str = "insert into t default values";
 
 #[test]
 fn each_way_of_logging_in_works_and_a_wrong_password_is_never_shown() {
     let hba = ["scram-sha-256", "md5", "password"].map(|way| format!("host all {} 127.0.0.1/32 {way}", &way[..3]));
     let shop = Shop::on(
-        Postgres::start_with(&[], &hba.each_ref().map(String::as_str)),
+        Postgres::start_with(&[SCRAM], &hba.each_ref().map(String::as_str)),
         &format!(
             "{TABLE}; create user scr superuser password 'p@ss/é'; create user pas superuser password 'p@ss/é';
              set password_encryption = md5; create user md5 superuser password 'p@ss/é'"
@@ -51,7 +52,7 @@ fn each_way_of_logging_in_works_and_a_wrong_password_is_never_shown() {
 #[test]
 fn tls_checks_what_sslmode_asks_for() {
     let hba = ["hostssl all all 127.0.0.1/32 scram-sha-256", "hostnossl all all 127.0.0.1/32 reject"];
-    let mut shop = Shop::on(Postgres::start_with(&[], &hba), TABLE, json!({}));
+    let mut shop = Shop::on(Postgres::start_with(&[SCRAM], &hba), TABLE, json!({}));
     let issue = |name: &str, options: &str| {
         let common = format!(
             "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name} -keyout {name}.key \

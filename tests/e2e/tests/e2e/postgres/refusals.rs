@@ -28,12 +28,13 @@ fn a_table_without_an_identity_is_refused_with_sql_that_fixes_it() {
            create table loose (id int) partition by list (id); create table loose1 partition of loose default"#,
         json!({}),
     );
+    shop.configure(json!({ "tables": ["computed"] }));
+    shop.assert_refuses(&["generated column in its key", "operations: [insert]"]);
     let cases = [
         (r#""No ""Key'""#, "has no primary key"),
         ("nothing", "NOTHING"),
         ("lost", "lost its identity index"),
         ("deferred", "deferrable"),
-        ("computed", "generated column"),
         ("parted", "partition public.part"),
         ("loose", "has no primary key"),
     ];
