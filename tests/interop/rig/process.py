@@ -18,7 +18,8 @@ T = TypeVar("T")
 _ENVIRONMENT = {
     "PEERS_CLASSPATH": str(BUILT / "java"),
     # The JVMs live for seconds, so the optimising compiler would only take CPU from the others.
-    "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:-UsePerfData",
+    "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:-UsePerfData -Xlog:disable "
+    f"'-XX:SharedArchiveFile={BUILT}/classes.jsa'",
     "PYTHONPATH": str(INTEROP),
 }
 

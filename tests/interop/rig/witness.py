@@ -48,7 +48,8 @@ def _raise_failure(error: Any, _message: Any) -> None:
 class Witness:
     def __init__(self, options: dict[str, Any]) -> None:
         self._options = options
-        self.admin = AdminClient(properties_for("admin", options))
+        # It may outlive its broker, and would then write into the middle of pytest's report.
+        self.admin = AdminClient(properties_for("admin", options) | {"log_level": 2})
 
     def topics(self) -> dict[str, int]:
         """Each topic's number of partitions."""

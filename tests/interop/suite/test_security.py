@@ -10,7 +10,6 @@ from rig.clients import Clients, each_client
 from rig.record import numbered
 from rig.tls import Certificates
 
-MECHANISMS = pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
 REFUSED = re.compile(r"SaslAuthenticationException|_AUTHENTICATION|SASL authentication error")
 
 
@@ -22,14 +21,14 @@ def shared_broker(start_broker, tmp_path_factory):
 
 
 @each_client("java", "confluent", "franz")
-@MECHANISMS
+@pytest.mark.parametrize("mechanism", ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"])
 def test_login(client, mechanism, broker, processes, witness, name):
     witness.create(name)
     # Larger than a TLS record.
     records = numbered(name, range(3), padding=20_000)
-    intruder = Clients(processes, broker.options(mechanism, "wrong")).producer(client)
-    intruder.process.expect_exit()
-    assert REFUSED.search(intruder.refusal_of("send", records=[asdict(numbered(name, [0])[0])]))
+    mistaken = Clients(processes, broker.options(mechanism, "wrong")).producer(client)
+    mistaken.process.expect_exit()
+    assert REFUSED.search(mistaken.refusal_of("send", records=[asdict(numbered(name, [0])[0])]))
 
     Clients(processes, broker.options(mechanism)).producer(client).send(records)
     assert witness.read(name) == records
@@ -37,13 +36,13 @@ def test_login(client, mechanism, broker, processes, witness, name):
 
 
 @each_client("kcat")
-@MECHANISMS
-def test_login_from_the_shell(client, mechanism, broker, processes, witness, name):
+def test_login_from_the_shell(client, broker, processes, witness, name):
+    """PLAIN only, because Kafka refuses SCRAM from the old librdkafka in Debian's kcat."""
     witness.create(name)
     records = numbered(name, range(3))
     witness.write(records)
-    intruder = Clients(processes, broker.options(mechanism, "wrong"))
-    assert REFUSED.search(intruder.kcat("read", "-Cet", name, "-m2").refusal())
+    mistaken = Clients(processes, broker.options("PLAIN", "wrong"))
+    assert REFUSED.search(mistaken.kcat("read", "-Cet", name, "-m2").refusal())
 
-    member = Clients(processes, broker.options(mechanism)).member(client, name, topic=name)
+    member = Clients(processes, broker.options("PLAIN")).member(client, name, topic=name)
     member.wait_for_records(records)
