@@ -24,7 +24,7 @@ use crate::read::{Chunk, Timed};
 use crate::settings::{Clock, Settings, SystemClock};
 use crate::store::{Activity, Store};
 use crate::threads::Threads;
-use crate::{PARTITIONS_MAX, TOTAL_PARTITIONS_MAX, group_offsets, writer};
+use crate::{PARTITIONS_MAX, TOTAL_PARTITIONS_MAX, membership, writer};
 
 /// An open data directory. Clones share it, and dropping the last one closes it.
 #[derive(Clone)]
@@ -65,6 +65,7 @@ impl Broker {
     }
 
     pub fn log(&self) -> Arc<dyn Log> {
+        self.groups().note_worker();
         Arc::new(EmbeddedLog(self.clone()))
     }
 
@@ -222,7 +223,7 @@ impl Broker {
 }
 
 pub(crate) fn check_not_internal(topic: &str) -> Result<()> {
-    if topic == group_offsets::TOPIC {
+    if topic == membership::TOPIC {
         return Err(StorageError::InvalidTopic(format!("`{topic}` is the broker's own topic; use another name")));
     }
     Ok(())

@@ -10,7 +10,7 @@ use crate::catalog_op::{Edits, Scope, StoredHold};
 use crate::config::{Overrides, TopicConfig};
 use crate::error::{Result, StorageError};
 use crate::partition::{Contents, Partition, PartitionId};
-use crate::{COMMIT_MAX_BYTES, group_offsets};
+use crate::{COMMIT_MAX_BYTES, membership};
 
 /// A topic at one moment. A change makes a new one, which shares the partitions.
 #[derive(Clone)]
@@ -39,7 +39,7 @@ impl Topic {
 
     /// Whether the broker keeps it for itself, as it does `__consumer_offsets`.
     pub fn is_internal(&self) -> bool {
-        *self.name == *group_offsets::TOPIC
+        *self.name == *membership::TOPIC
     }
 
     /// Whether declaring these overrides would change nothing.

@@ -1,8 +1,10 @@
 //! The broker's own settings, and its source of time.
 
-use std::time::{Duration, SystemTime};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::config::{Overrides, TopicConfig};
+use crate::membership::GroupSettings;
 
 /// Keeps a cleaner that is given no pause from taking a whole core.
 const CLEANER_PAUSE_MIN: Duration = Duration::from_millis(10);
@@ -30,6 +32,7 @@ pub struct Settings {
     pub compaction_keys_max: usize,
     /// The pause between the cleaner's rounds. A full segment of a compacted topic starts one at once.
     pub cleaner_interval: Duration,
+    pub groups: GroupSettings,
     /// The time between those rounds that also enforce retention.
     pub retention_interval: Duration,
 }
@@ -48,6 +51,7 @@ impl Default for Settings {
             open_files_max: 128,
             index_interval_bytes: 16 << 10,
             compaction_keys_max: 200_000,
+            groups: GroupSettings::default(),
             cleaner_interval: Duration::from_secs(15),
             retention_interval: Duration::from_mins(5),
         }
@@ -63,6 +67,11 @@ impl Settings {
 pub trait Clock: Send + Sync {
     /// Milliseconds since 1970.
     fn now_ms(&self) -> i64;
+
+    /// Milliseconds since any one moment. Setting the system's time does not move it.
+    fn steady_ms(&self) -> i64 {
+        self.now_ms()
+    }
 }
 
 pub struct SystemClock;
@@ -70,6 +79,11 @@ pub struct SystemClock;
 impl Clock for SystemClock {
     fn now_ms(&self) -> i64 {
         later(0, SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    }
+
+    fn steady_ms(&self) -> i64 {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        later(0, START.elapsed())
     }
 }
 

@@ -13,6 +13,7 @@ use crate::cleaner::Chores;
 use crate::disk::Space;
 use crate::error::{Result, StorageError};
 use crate::files::Files;
+use crate::membership::Driver;
 use crate::partition::Partition;
 use crate::settings::{Clock, Settings};
 
@@ -27,6 +28,7 @@ pub(crate) struct Store {
     pub stopped: watch::Sender<Option<StorageError>>,
     pub problems: Mutex<BTreeMap<Activity, StorageError>>,
     pub cleaner_bell: Bell,
+    pub groups: Driver,
     pub chores: Chores,
 }
 
@@ -37,6 +39,7 @@ pub(crate) enum Activity {
     Read,
     Checkpoint,
     Clean,
+    Groups,
     Hold,
 }
 
@@ -79,6 +82,7 @@ impl Store {
             stopped: watch::Sender::default(),
             problems: Mutex::default(),
             cleaner_bell: Bell::default(),
+            groups: Driver::default(),
             chores: Chores::default(),
         }
     }
@@ -164,6 +168,7 @@ impl Activity {
             Self::Append => "the broker refuses data",
             Self::Read => "the broker cannot read a topic",
             Self::Checkpoint => "the broker cannot write a checkpoint",
+            Self::Groups => "the broker cannot load some consumer groups",
             Self::Clean => "the broker cannot remove old records",
             Self::Hold => "a sink is filling the disk",
         })

@@ -1,4 +1,4 @@
-//! The broker's three threads: one commits, one writes checkpoints, one cleans. All sleep when there is no work.
+//! The broker's threads: for commits, checkpoints, groups and cleaning. All sleep when there is no work.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use crate::checkpoint::Draft;
 use crate::cleaner::Cleaner;
 use crate::directory::Lock;
 use crate::error::{Result, StorageError};
+use crate::membership::Driver;
 use crate::queue::Queue;
 use crate::store::{Activity, Store};
 use crate::writer::{self, Recovered, Writer};
@@ -42,6 +43,9 @@ impl Threads {
             let _drain = Drain(store, &commits);
             commit_until_closed(store, &commits, writer, checkpoints);
         })?;
+
+        let writes = queue.clone();
+        threads.spawn("groups", StorageError::Failed, move |store| Driver::run(store, &writes))?;
 
         threads.spawn("cleaner", StorageError::Unavailable, move |store| {
             let mut cleaner = Cleaner::new(store);

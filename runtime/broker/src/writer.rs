@@ -18,6 +18,7 @@ use crate::disk::Disk;
 use crate::error::{Result, StorageError};
 use crate::files::Files;
 use crate::journal::{self, Journal, Origin, Replayed};
+use crate::membership::Driver;
 use crate::op::{Commit, Guard, Op};
 use crate::partition::{Partition, PartitionId};
 use crate::segment::{Appender, Segment};
@@ -74,6 +75,7 @@ pub(crate) fn recover(
         }
         Ok(())
     })?;
+    Driver::load(&store)?;
     Ok(Recovered { store, writer: Writer { journal, state }, draft, lock })
 }
 
@@ -96,6 +98,7 @@ impl Writer {
             for (op, placed) in commit.ops.into_iter().zip(placements) {
                 offsets.extend(placed.as_ref().map(|placed| placed.base_offset));
                 grown.extend(placed.as_ref().map(|placed| placed.partition.clone()));
+                placed.iter().for_each(|placed| store.groups.observe(&placed.partition, op.batch()));
                 self.state.apply(op, placed);
             }
             Ok(offsets)

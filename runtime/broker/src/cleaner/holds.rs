@@ -1,10 +1,11 @@
 //! How far the groups that hold a partition have consumed it.
 
-use acequia_log::TopicSelector;
+use std::collections::BTreeMap;
+
+use acequia_log::{GroupOffset, TopicSelector};
 use acequia_sdk::{Offset, TopicPartition};
 
 use crate::error::Result;
-use crate::group_offsets::{self, GroupOffsets};
 use crate::op::Guard;
 use crate::store::Store;
 
@@ -19,7 +20,7 @@ struct Hold {
     group: String,
     topics: TopicSelector,
     /// Read when first needed, which in most rounds is never.
-    offsets: Option<GroupOffsets>,
+    offsets: Option<BTreeMap<TopicPartition, GroupOffset>>,
 }
 
 impl<'a> Holds<'a> {
@@ -48,7 +49,7 @@ impl<'a> Holds<'a> {
         for hold in self.holds.iter_mut().filter(|hold| hold.topics.matches(&partition.topic)) {
             let offsets = match &hold.offsets {
                 Some(offsets) => offsets,
-                None => hold.offsets.insert(group_offsets::load(self.store, &hold.group)?),
+                None => hold.offsets.insert(self.store.group_offsets(&hold.group)?),
             };
             let next = offsets.get(partition).map_or(Offset(0), |offset| offset.next);
             if slowest.as_ref().is_none_or(|(_, least)| next < *least) {

@@ -10,12 +10,14 @@ use acequia_log::{Consumer, Event, GroupOffset, Subscription};
 use acequia_sdk::{Error, Offset, Result, TopicId, TopicPartition, async_trait};
 use tokio::sync::watch;
 
+use crate::Broker;
+use crate::membership::Seat;
 use crate::partition::{Partition, Signal};
-use crate::{Broker, group_offsets};
 
 pub(super) struct EmbeddedConsumer {
     broker: Broker,
     subscription: Subscription,
+    seat: Seat,
     topics_changed: watch::Receiver<()>,
     seen_topics: HashSet<TopicId>,
     /// A partition's place in this list is its token.
@@ -44,6 +46,7 @@ impl EmbeddedConsumer {
         let mut topics_changed = broker.0.store.topics_changed.subscribe();
         topics_changed.mark_changed();
         Ok(Self {
+            seat: broker.groups().seat(group)?,
             broker,
             subscription,
             topics_changed,
@@ -145,12 +148,6 @@ impl Consumer for EmbeddedConsumer {
     }
 
     async fn commit(&mut self, offsets: BTreeMap<TopicPartition, GroupOffset>) -> Result<()> {
-        if offsets.is_empty() {
-            return Ok(());
-        }
-        let topic = self.broker.ensure_any_topic(&group_offsets::spec()).await?;
-        let now_ms = self.broker.0.store.clock.now_ms();
-        let op = group_offsets::commit_op(&topic, &self.subscription.group, &offsets, now_ms)?;
-        Ok(self.broker.commit(vec![op]).await?)
+        Ok(self.seat.commit(offsets).await?)
     }
 }

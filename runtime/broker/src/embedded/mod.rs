@@ -13,10 +13,10 @@ use acequia_log::{
 };
 use acequia_sdk::{Offset, Result, TopicPartition, async_trait};
 
+use crate::Broker;
 use crate::catalog::Topic;
 use crate::catalog_op::{CatalogOp, StoredHold};
 use crate::partition::Partition;
-use crate::{Broker, group_offsets};
 use consumer::EmbeddedConsumer;
 use producer::EmbeddedProducer;
 pub(crate) use producer::Fences;
@@ -59,8 +59,8 @@ impl Log for EmbeddedLog {
     }
 
     async fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, GroupOffset>> {
-        let group = group.to_owned();
-        Ok(self.0.blocking(move |store| group_offsets::load(store, &group)).await?)
+        self.0.0.store.check_running()?;
+        Ok(self.0.0.store.group_offsets(group)?)
     }
 
     async fn set_holds(&self, owner: &str, holds: Vec<Hold>) -> Result<()> {
@@ -70,7 +70,9 @@ impl Log for EmbeddedLog {
         if self.0.0.store.catalog.read().holds.get(owner).map_or(holds.is_empty(), |current| *current == holds) {
             return Ok(());
         }
-        Ok(self.0.commit(vec![CatalogOp::SetHolds { owner: owner.into(), holds }.into()]).await?)
+        self.0.commit(vec![CatalogOp::SetHolds { owner: owner.into(), holds }.into()]).await?;
+        self.0.groups().note_holds();
+        Ok(())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use acequia_log::batch::{BatchWriter, Compression, RecordBatch, batches};
 use parking_lot::Mutex;
@@ -23,11 +23,11 @@ pub(crate) const TOPIC: &str = "__consumer_offsets";
 /// Completes when a write is durable, and the coordinator knows.
 pub(super) type Receipt = oneshot::Receiver<Result<()>>;
 
+#[derive(Default)]
 pub(crate) struct Driver {
     state: Mutex<State>,
     /// Wakes the thread, for a write or an earlier deadline.
     bell: Notify,
-    started: Instant,
 }
 
 #[derive(Default)]
@@ -45,12 +45,6 @@ struct Queued {
     ticket: Ticket,
     appending: Result<Appending>,
     done: oneshot::Sender<Result<()>>,
-}
-
-impl Default for Driver {
-    fn default() -> Self {
-        Self { state: Mutex::default(), bell: Notify::new(), started: Instant::now() }
-    }
 }
 
 impl Driver {
@@ -119,16 +113,20 @@ impl Driver {
     }
 
     /// The thread's work, until the broker stops. With no write and no deadline, it sleeps for good.
-    pub async fn run(store: &Store, queue: &Queue) {
+    pub fn run(store: &Store, queue: &Queue) {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+        runtime.expect("a runtime without I/O needs nothing from the system").block_on(Self::serve(store, queue));
+    }
+
+    async fn serve(store: &Store, queue: &Queue) {
         let driver = &store.groups;
         let mut oldest = None::<Queued>;
         while store.check_running().is_ok() {
-            let (wake_ms, _) = Self::change(store, queue, |coordinator, now| {
+            let (wait_ms, _) = Self::change(store, queue, |coordinator, now| {
                 coordinator.handle_timeout(now);
-                coordinator.wake_ms()
+                coordinator.wake_ms().map(|wake_ms| (wake_ms - now.steady_ms).max(0).unsigned_abs())
             });
             oldest = oldest.or_else(|| driver.state.lock().queued.pop_front());
-            let wait = Duration::from_millis(wake_ms.map_or(0, i64::unsigned_abs)).saturating_sub(driver.started.elapsed());
             tokio::select! {
                 biased;
                 Some(outcome) = async { Some(oldest.as_mut()?.outcome().await) } => {
@@ -139,7 +137,7 @@ impl Driver {
                     done.send(outcome).ok();
                 }
                 () = driver.bell.notified() => {}
-                () = tokio::time::sleep(wait), if wake_ms.is_some() => {}
+                () = tokio::time::sleep(Duration::from_millis(wait_ms.unwrap_or(0))), if wait_ms.is_some() => {}
                 _ = store.stop_reason(|_| true) => {}
             }
         }
@@ -148,7 +146,7 @@ impl Driver {
 
 impl State {
     fn enter<T>(&mut self, store: &Store, work: impl FnOnce(&mut Coordinator, Now) -> T) -> T {
-        let now = Now { steady_ms: store.groups.started.elapsed().as_millis() as i64, wall_ms: store.clock.now_ms() };
+        let now = Now { steady_ms: store.clock.steady_ms(), wall_ms: store.clock.now_ms() };
         let armed_ms = self.coordinator.wake_ms().unwrap_or(i64::MAX);
         let catalog = store.catalog.read();
         if self.holds_version.replace(catalog.holds_version) != Some(catalog.holds_version) {

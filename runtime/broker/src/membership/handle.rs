@@ -13,7 +13,8 @@ use super::coordinator::{Coordinator, Ticket};
 use super::driver::{Driver, TOPIC, home};
 use super::settings::STRING_MAX_BYTES;
 use super::{
-    Caller, Committed, Fetched, GroupError, GroupListing, GroupSettings, GroupSummary, Join, JoinReply, Now, Sync, Synced,
+    Caller, Committed, Fetched, GroupError, GroupListing, GroupSettings, GroupSummary, Join, JoinReply, Now, Sync,
+    Synced,
 };
 use crate::partition::Partition;
 use crate::store::Store;
@@ -64,7 +65,7 @@ impl<'a> Groups<'a> {
         let (member_id, nonce) = (join.member_id.clone(), Uuid::new_v4());
         let reply = async {
             self.prepare(group).await?;
-            self.receive(self.change(|coordinator, now| coordinator.join(group, join, nonce, now)).await??).await
+            Ok(self.receive(self.change(|coordinator, now| coordinator.join(group, join, nonce, now)).await??).await?)
         };
         reply.await.unwrap_or_else(|error: GroupError| JoinReply { member_id, outcome: Err(error) })
     }
@@ -102,10 +103,19 @@ impl<'a> Groups<'a> {
     }
 
     /// Checks a transactional commit, and encodes it. It takes effect with the transaction's marker.
-    pub async fn stage(self, caller: Caller<'_>, offsets: Vec<(TopicPartition, Committed)>) -> Result<Staged, GroupError> {
+    pub async fn stage(
+        self,
+        caller: Caller<'_>,
+        offsets: Vec<(TopicPartition, Committed)>,
+    ) -> Result<Staged, GroupError> {
         let (partition, store) = (self.partition_for(caller.group).await?, &self.0.0.store);
-        let write = Driver::with(store, |coordinator, now| coordinator.stage(caller, offsets.into_iter().collect(), now))?;
-        Ok(Staged { partition, batch: write.batch(store.clock.now_ms()), hold: StagedHold(store.clone(), write.ticket) })
+        let write =
+            Driver::with(store, |coordinator, now| coordinator.stage(caller, offsets.into_iter().collect(), now))?;
+        Ok(Staged {
+            partition,
+            batch: write.batch(store.clock.now_ms()),
+            hold: StagedHold(store.clone(), write.ticket),
+        })
     }
 
     /// Gives the `wanted` partitions in their order, or else all that the group has an offset for.
@@ -151,6 +161,16 @@ impl<'a> Groups<'a> {
         }
     }
 
+    /// From now on, a group with a hold is its sink's, even while that sink is not running.
+    pub(crate) fn note_worker(self) {
+        Driver::with(self.store(), |coordinator, _| coordinator.note_worker());
+    }
+
+    /// Lets the offsets of a group whose hold has gone start to expire.
+    pub(crate) fn note_holds(self) {
+        Driver::with(self.store(), |_, _| {});
+    }
+
     /// Keeps clients out of a group for as long as a consumer in this process has the seat.
     pub(crate) fn seat(self, group: &str) -> acequia_sdk::Result<Seat> {
         if group.len() > STRING_MAX_BYTES {
@@ -188,16 +208,16 @@ impl<'a> Groups<'a> {
     async fn change<T>(self, work: impl FnOnce(&mut Coordinator, Now) -> T) -> Result<T, StorageError> {
         let (outcome, receipts) = Driver::change(self.store(), &self.0.0.queue, work);
         for receipt in receipts {
-            self.receive::<_, StorageError>(receipt).await??;
+            self.receive(receipt).await??;
         }
         Ok(outcome)
     }
 
-    async fn receive<T, E: From<StorageError>>(self, reply: Receiver<T>) -> Result<T, E> {
+    async fn receive<T>(self, reply: Receiver<T>) -> Result<T, StorageError> {
         tokio::select! {
             biased;
             Ok(reply) = reply => Ok(reply),
-            reason = self.store().stop_reason(|_| true) => Err(reason.into()),
+            reason = self.store().stop_reason(|_| true) => Err(reason),
         }
     }
 }
@@ -226,11 +246,9 @@ impl Seat {
         if offsets.iter().any(too_long) {
             return Err(StorageError::InvalidBatch(format!("an offset's metadata is over {STRING_MAX_BYTES} bytes")));
         }
-        let committed = |GroupOffset { next, metadata }| Committed { next, leader_epoch: -1, metadata };
-        let offsets = offsets.into_iter().map(|(partition, offset)| (partition, committed(offset))).collect();
         let groups = self.broker.groups();
         groups.prepare(&self.group).await?;
-        groups.change(|coordinator, now| coordinator.commit_unchecked(&self.group, offsets, None, now)).await
+        groups.change(|coordinator, now| coordinator.commit_for_sink(&self.group, offsets, now)).await
     }
 }
 

@@ -13,7 +13,7 @@ mod offsets;
 mod record;
 mod settings;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub use coordinator::Fetched;
 pub(crate) use driver::{Driver, TOPIC};
@@ -21,8 +21,10 @@ pub use error::GroupError;
 pub(crate) use handle::Seat;
 pub use handle::{Groups, Staged, StagedHold};
 pub use messages::{
-    Caller, Committed, GroupListing, GroupState, GroupSummary, Join, JoinReply, Joined, MemberSummary, Profile, Protocol,
-    Sync, Synced,
+    Caller, Committed, GroupListing, GroupState, GroupSummary, Join, JoinReply, Joined, MemberSummary, Profile,
+    Protocol, Sync, Synced,
 };
 pub use settings::GroupSettings;
 pub(crate) use settings::Now;
+#[cfg(test)]
+pub(crate) use {coordinator::Coordinator, handle::spec, record::Record};

@@ -80,7 +80,14 @@ impl Offsets {
     }
 
     /// Applies the record at `at`. With a `writer`, it waits for that transaction's marker.
-    pub fn set(&mut self, group: &str, partition: TopicPartition, stamped: Stamped, at: Offset, writer: Option<Writer>) {
+    pub fn set(
+        &mut self,
+        group: &str,
+        partition: TopicPartition,
+        stamped: Stamped,
+        at: Offset,
+        writer: Option<Writer>,
+    ) {
         let kept = Kept { stamped, at };
         let Some(writer) = writer else { return self.change(group, partition, |slot| slot.settled = Some(kept)) };
         self.open.entry(writer).or_default().insert((group.into(), partition.clone()));

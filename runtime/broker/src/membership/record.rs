@@ -17,13 +17,13 @@ const EXPIRING_OFFSET_VERSION: i16 = 1;
 
 /// What a record says about its group. `None` is a tombstone.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Record {
+pub(crate) enum Record {
     Offset(TopicPartition, Option<Stamped>),
     Group(Option<GroupSummary>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Stamped {
+pub(crate) struct Stamped {
     pub committed: Committed,
     pub committed_ms: i64,
     /// Old clients can ask for a retention of their own.
@@ -76,7 +76,8 @@ impl Record {
         match key.try_get_i16()? {
             GROUP_KEY => Ok((take_string(key)?, Self::Group(value.map(decode_group).transpose()?))),
             OFFSET_KEY => {
-                let (group, partition) = (take_string(key)?, TopicPartition::new(take_string(key)?, key.try_get_i32()?));
+                let (group, partition) =
+                    (take_string(key)?, TopicPartition::new(take_string(key)?, key.try_get_i32()?));
                 Ok((group, Self::Offset(partition, value.map(decode_offset).transpose()?)))
             }
             other => Err(BadRecord::Unknown("type", other)),

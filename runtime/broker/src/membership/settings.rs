@@ -49,7 +49,8 @@ impl Default for GroupSettings {
 impl GroupSettings {
     /// Kafka counts in Java's characters, whatever the setting's name says.
     pub fn check_metadata(&self, metadata: &str) -> Result<(), GroupError> {
-        let fits = metadata.len() <= STRING_MAX_BYTES && metadata.encode_utf16().count() <= self.offset_metadata_max_bytes;
+        let fits =
+            metadata.len() <= STRING_MAX_BYTES && metadata.encode_utf16().count() <= self.offset_metadata_max_bytes;
         if fits { Ok(()) } else { Err(GroupError::OffsetMetadataTooLarge) }
     }
 }

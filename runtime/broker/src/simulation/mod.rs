@@ -2,6 +2,7 @@
 
 mod disk;
 mod faults;
+mod groups;
 mod model;
 mod running;
 mod world;

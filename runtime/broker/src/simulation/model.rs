@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use acequia_log::GroupOffset;
 use acequia_sdk::{Offset, TopicPartition};
 
 use crate::error::Result;
-use crate::group_offsets::{self, GroupOffsets};
 use crate::partition::Partition;
 use crate::store::Store;
 
@@ -25,7 +25,7 @@ pub struct Record {
 pub struct Model {
     /// Every record ever committed, at its offset, with the time of its commit.
     pub logs: BTreeMap<TopicPartition, Vec<(Record, i64)>>,
-    pub consumed: GroupOffsets,
+    pub consumed: BTreeMap<TopicPartition, GroupOffset>,
 }
 
 impl Model {
@@ -42,7 +42,7 @@ impl Model {
     /// Panics at a difference, and returns an error only if the store does.
     pub fn compare(&self, store: &Store) -> Result<()> {
         assert!(self.has_same_ends(store), "a commit is lost, partial, or readable although refused");
-        assert_eq!(group_offsets::load(store, GROUP)?, self.consumed);
+        assert_eq!(store.group_offsets(GROUP)?, self.consumed);
         for (name, log) in self.logs.iter().filter(|(_, log)| !log.is_empty()) {
             let (topic, partition) = store.locate(name)?;
             let stored = read_all(store, &partition)?;

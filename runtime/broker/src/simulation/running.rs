@@ -60,7 +60,7 @@ fn one() -> Transaction {
     vec![record(0, 0, Some(b"value"))]
 }
 
-async fn until(done: impl Fn() -> bool) {
+pub(super) async fn until(done: impl Fn() -> bool) {
     let poll = async {
         while !done() {
             tokio::time::sleep(Duration::from_millis(1)).await;
@@ -165,7 +165,7 @@ async fn records_expire_unless_held_and_a_reader_is_told_of_the_gap() {
     let unheld = rig.broker.partition(&TopicPartition::new("unheld", 0)).unwrap();
     rig.commit(vec![record(0, 0, None), (unheld.name.clone(), record(0, 0, None).1)]).await.unwrap();
 
-    rig.clean_after(Settings::default().retention, || unheld.bounds().start == Offset(1)).await;
+    rig.clean_after(Duration::from_hours(7 * 24), || unheld.bounds().start == Offset(1)).await;
     assert_eq!(rig.offsets(), [0]);
     rig.broker.log().set_holds("owner", Vec::new()).await.unwrap();
     rig.clean_after(Duration::ZERO, || !rig.disk.state().files().iter().any(|path| path.starts_with("/data/topics")))
@@ -187,7 +187,7 @@ async fn a_full_segment_starts_compaction_and_a_tombstone_goes_a_day_later() {
     // The tombstone's day starts only when compaction has reached it.
     until(|| rig.broker.partition(&at(0)).unwrap().contents.lock().compacted_until == Offset(4)).await;
     assert_eq!(rig.offsets(), [2, 3, 4]);
-    rig.clean_after(Settings::default().tombstone_retention, || rig.offsets() == [3, 4]).await;
+    rig.clean_after(Duration::from_hours(24), || rig.offsets() == [3, 4]).await;
 }
 
 #[tokio::test]

@@ -16,9 +16,10 @@ use super::{DATA_DIR, ManualClock};
 use crate::catalog_op::CatalogOp;
 use crate::cleaner::Cleaner;
 use crate::error::{Result, StorageError};
+use crate::membership::{self, Driver, GroupSettings};
 use crate::op::{Commit, Op};
 use crate::writer::{self, Recovered};
-use crate::{Clock, Settings, TopicConfig, group_offsets};
+use crate::{Clock, Settings, TopicConfig};
 
 const PARTITIONS: [(&str, i32); 4] = [("events", 0), ("events", 1), (UNHELD, 0), ("table", 0)];
 const LIFETIME: Duration = Duration::from_secs(10);
@@ -56,7 +57,7 @@ impl World {
             ..Settings::default()
         };
         let process = writer::recover(Path::new(DATA_DIR), Arc::new(self.disk.clone()), self.clock.clone(), settings)?;
-        let consumed = group_offsets::load(&process.store, GROUP)?;
+        let consumed = process.store.group_offsets(GROUP)?;
         let maybe = self.maybe.take();
         if let Some(maybe) = maybe.filter(|maybe| maybe.has_same_ends(&process.store) && maybe.consumed == consumed) {
             self.model = maybe;
@@ -122,8 +123,11 @@ impl World {
                 let next = Offset(self.model.end(name).0 * 3 / 4);
                 after.consumed.insert(name.clone(), GroupOffset { next, metadata: String::new() });
             }
-            let topic = process.store.topic(group_offsets::TOPIC).unwrap();
-            group.push(Commit::of(vec![group_offsets::commit_op(&topic, GROUP, &after.consumed, 0)?]));
+            let writes = Driver::with(&process.store, |coordinator, now| {
+                coordinator.commit_for_sink(GROUP, after.consumed.clone(), now);
+                coordinator.take_writes()
+            });
+            group.extend(writes.iter().map(|write| write.commit(&process.store)));
         }
         let outcomes = process.writer.commit(group);
         match &outcomes[0] {
@@ -156,7 +160,7 @@ fn set_up() -> Vec<Op> {
         TopicSpec { partitions: 2, ..TopicSpec::new("events") },
         TopicSpec::new(UNHELD),
         TopicSpec { retention: Retention::Compact, ..TopicSpec::new("table") },
-        TopicSpec { partitions: 1, segment_bytes: None, ..group_offsets::spec() },
+        TopicSpec { partitions: 1, segment_bytes: None, ..membership::spec(&GroupSettings::default()) },
     ];
     let topics = TopicSelector { names: vec!["events".into(), "table".into()], ..TopicSelector::default() };
     let hold = CatalogOp::SetHolds { owner: GROUP.into(), holds: vec![Hold { group: GROUP.into(), topics }.into()] };

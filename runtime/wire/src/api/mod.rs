@@ -2,6 +2,17 @@
 
 mod api_versions;
 mod fetch;
+mod delete_groups;
+mod describe_groups;
+mod find_coordinator;
+mod heartbeat;
+mod join_group;
+mod leave_group;
+mod list_groups;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
+mod sync_group;
 mod list_offsets;
 #[cfg(test)]
 mod manual;
@@ -12,6 +23,7 @@ use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use acequia_broker::membership::GroupError;
 use acequia_broker::{Broker, LEADER_EPOCH, Partition, StorageError, Topic};
 use acequia_sdk::TopicId;
 use futures_util::future::BoxFuture;
@@ -29,6 +41,18 @@ const APIS: &[&Api] = &[
     &list_offsets::LIST_OFFSETS,
     &metadata::METADATA,
     &api_versions::API_VERSIONS,
+    // Groups
+    &offset_commit::OFFSET_COMMIT,
+    &offset_fetch::OFFSET_FETCH,
+    &find_coordinator::FIND_COORDINATOR,
+    &join_group::JOIN_GROUP,
+    &heartbeat::HEARTBEAT,
+    &leave_group::LEAVE_GROUP,
+    &sync_group::SYNC_GROUP,
+    &describe_groups::DESCRIBE_GROUPS,
+    &list_groups::LIST_GROUPS,
+    &delete_groups::DELETE_GROUPS,
+    &offset_delete::OFFSET_DELETE,
 ];
 
 /// The one node, which leads every partition and coordinates every group.
@@ -99,6 +123,14 @@ fn partition_at_epoch(topic: &Topic, index: i32, leader_epoch: i32) -> Result<Ar
         ..LEADER_EPOCH => Err(ResponseError::FencedLeaderEpoch),
         _ => Err(ResponseError::UnknownLeaderEpoch),
     }
+}
+
+fn text(text: &str) -> StrBytes {
+    text.to_owned().into()
+}
+
+fn group_code<T>(outcome: Result<T, GroupError>) -> i16 {
+    outcome.err().map_or(0, GroupError::code)
 }
 
 fn code_of(error: &StorageError) -> ResponseError {

@@ -3,5 +3,7 @@
 mod client;
 mod fetch;
 mod frames;
+mod groups;
 mod lookups;
+mod offsets;
 mod produce;

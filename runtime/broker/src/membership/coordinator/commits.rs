@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use acequia_log::GroupOffset;
 use acequia_sdk::TopicPartition;
 
 use super::{Coordinator, Flight, Write};
@@ -25,12 +26,18 @@ impl Coordinator {
         now: Now,
     ) -> Result<(), GroupError> {
         self.admit_commit(caller, &offsets, false, now)?;
-        self.commit_unchecked(caller.group, offsets, retention_ms, now);
+        self.write_offsets(caller.group, offsets, retention_ms, now);
         Ok(())
     }
 
     /// For a sink in this process, whose strings are known to fit a record.
-    pub fn commit_unchecked(&mut self, group: &str, offsets: Commit, retention_ms: Option<i64>, now: Now) {
+    pub fn commit_for_sink(&mut self, group: &str, offsets: BTreeMap<TopicPartition, GroupOffset>, now: Now) {
+        let committed = |GroupOffset { next, metadata }| Committed { next, leader_epoch: -1, metadata };
+        let offsets = offsets.into_iter().map(|(partition, offset)| (partition, committed(offset)));
+        self.write_offsets(group, offsets.collect(), None, now);
+    }
+
+    fn write_offsets(&mut self, group: &str, offsets: Commit, retention_ms: Option<i64>, now: Now) {
         if !offsets.is_empty() {
             let write = self.prepare(group, offsets, retention_ms, false, now);
             self.outbox.push(write);
@@ -68,10 +75,11 @@ impl Coordinator {
         }
         offsets.values().try_for_each(|committed| self.settings.check_metadata(&committed.metadata))?;
         // A full broker still lets groups move the offsets that they have.
-        let growth = offsets.iter().map(|(partition, new)| match self.offsets.get(id, partition).and_then(Slot::settled) {
-            Some(old) => new.metadata.len().saturating_sub(old.committed.metadata.len()),
-            None => size_bytes(id, partition, &new.metadata),
-        });
+        let growth =
+            offsets.iter().map(|(partition, new)| match self.offsets.get(id, partition).and_then(Slot::settled) {
+                Some(old) => new.metadata.len().saturating_sub(old.committed.metadata.len()),
+                None => size_bytes(id, partition, &new.metadata),
+            });
         let has_room = growth.sum::<usize>() <= OFFSETS_MAX_BYTES.saturating_sub(self.offsets.size_bytes());
         if has_room && (self.offsets.has(id) || self.offsets.groups().len() < GROUPS_MAX) {
             Ok(())
@@ -80,7 +88,14 @@ impl Coordinator {
         }
     }
 
-    fn prepare(&mut self, group: &str, offsets: Commit, retention_ms: Option<i64>, is_transactional: bool, now: Now) -> Write {
+    fn prepare(
+        &mut self,
+        group: &str,
+        offsets: Commit,
+        retention_ms: Option<i64>,
+        is_transactional: bool,
+        now: Now,
+    ) -> Write {
         let partitions = offsets.keys().cloned().collect();
         let expires_ms = retention_ms.map(|retention_ms| now.wall_ms.saturating_add(retention_ms));
         let records = offsets.into_iter().map(|(partition, committed)| {

@@ -39,7 +39,9 @@ impl Coordinator {
             return Err(GroupError::InvalidRequest);
         }
         if self.is_reserved(id) {
-            tracing::warn!("kept a client out of the group {id:?}, which is a sink's: give the client another group id");
+            tracing::warn!(
+                "kept a client out of the group {id:?}, which is a sink's: give the client another group id"
+            );
             return Err(GroupError::InconsistentGroupProtocol);
         }
         match self.group(id) {
@@ -97,7 +99,11 @@ impl Coordinator {
     fn listing(&self, id: &Arc<str>) -> GroupListing {
         let group = self.group(id);
         let state = if self.is_reserved(id) { GroupState::Stable } else { group.map(Group::state).unwrap_or_default() };
-        GroupListing { id: id.clone(), protocol_type: group.map(Group::protocol_type).cloned().unwrap_or_default(), state }
+        GroupListing {
+            id: id.clone(),
+            protocol_type: group.map(Group::protocol_type).cloned().unwrap_or_default(),
+            state,
+        }
     }
 }
 

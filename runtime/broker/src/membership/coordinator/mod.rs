@@ -28,7 +28,7 @@ use super::{GroupError, GroupSettings, Now};
 #[derive(Debug)]
 pub(crate) struct Write {
     pub ticket: Ticket,
-    pub(super) records: Vec<Record>,
+    pub records: Vec<Record>,
 }
 
 /// Names a write until [`Coordinator::handle_written`] is told how it went.
@@ -94,6 +94,11 @@ impl Coordinator {
         std::mem::take(&mut self.outbox)
     }
 
+    #[cfg(test)]
+    pub fn writes_waiting(&self) -> usize {
+        self.outbox.len()
+    }
+
     /// Comes after the [`Self::apply`] of a write that has succeeded.
     pub fn handle_written(&mut self, ticket: &Ticket, outcome: Result<(), GroupError>, now: Now) {
         let entry = self.groups.get(&ticket.group).filter(|entry| entry.last_write == ticket.number);
@@ -102,7 +107,9 @@ impl Coordinator {
                 self.change_group(&ticket.group, now, |group, _| group.handle_stored(outcome, now));
             }
             // A member that has come since keeps the group alive, and has it stored again.
-            (Some(Flight::Removal { ends_group: true }), Some(entry)) if outcome.is_ok() && entry.group.is_deserted() => {
+            (Some(Flight::Removal { ends_group: true }), Some(entry))
+                if outcome.is_ok() && entry.group.is_deserted() =>
+            {
                 self.take_group(&ticket.group);
             }
             _ => {}
@@ -119,7 +126,12 @@ impl Coordinator {
     }
 
     /// Every change to a group goes through here, which keeps its timer, its size and its record up to date.
-    fn change_group<T>(&mut self, id: &str, now: Now, change: impl FnOnce(&mut Group, &GroupSettings) -> T) -> Option<T> {
+    fn change_group<T>(
+        &mut self,
+        id: &str,
+        now: Now,
+        change: impl FnOnce(&mut Group, &GroupSettings) -> T,
+    ) -> Option<T> {
         let (id, mut entry) = self.take_group(id)?;
         let outcome = change(&mut entry.group, &self.settings);
         if let Some(summary) = entry.group.take_unsaved() {

@@ -38,8 +38,10 @@ impl Coordinator {
             return Err(GroupError::GroupIdNotFound);
         }
         let subscriptions = group.map_or(Some(BTreeSet::new()), Group::subscriptions);
-        let is_free = |partition: &TopicPartition| subscriptions.as_ref().is_some_and(|s| !s.contains(&*partition.topic));
-        let outcomes = partitions.iter().map(|one| is_free(one).then_some(()).ok_or(GroupError::GroupSubscribedToTopic));
+        let is_free =
+            |partition: &TopicPartition| subscriptions.as_ref().is_some_and(|s| !s.contains(&*partition.topic));
+        let outcomes =
+            partitions.iter().map(|one| is_free(one).then_some(()).ok_or(GroupError::GroupSubscribedToTopic));
         let (outcomes, known) = (outcomes.collect(), self.partitions_of(id));
         let doomed = partitions.iter().filter(|partition| is_free(partition) && known.contains(partition));
         self.remove(id, doomed.cloned().collect(), false);
@@ -49,7 +51,8 @@ impl Coordinator {
     /// A sink keeps its offset, by which it tells that the topic is no longer the one that it was reading.
     pub fn forget_topics(&mut self, is_gone: impl Fn(&str) -> bool) {
         let in_flight = self.flights.keys().map(|ticket| &ticket.group);
-        let ids: BTreeSet<_> = self.offsets.groups().chain(in_flight).filter(|id| !self.sinks.has(id)).cloned().collect();
+        let ids: BTreeSet<_> =
+            self.offsets.groups().chain(in_flight).filter(|id| !self.sinks.has(id)).cloned().collect();
         for id in ids {
             let mut partitions = self.partitions_of(&id);
             partitions.retain(|partition| is_gone(&partition.topic));
@@ -109,7 +112,8 @@ impl Coordinator {
             stamped.expires_ms.unwrap_or(idle_since_ms.saturating_add(self.settings.offsets_retention_ms))
         };
         let (mut expired, mut next_ms) = (BTreeSet::new(), None::<i64>);
-        for (partition, slot) in self.offsets.of(id).filter(|(partition, _)| !subscriptions.contains(&*partition.topic)) {
+        for (partition, slot) in self.offsets.of(id).filter(|(partition, _)| !subscriptions.contains(&*partition.topic))
+        {
             // Nothing announces the end of a transaction here, so the next sweep looks again.
             match slot.settled().filter(|_| !slot.is_pending()).map(expiry_ms) {
                 Some(expiry_ms) if expiry_ms <= now.wall_ms => drop(expired.insert(partition.clone())),

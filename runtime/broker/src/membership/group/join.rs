@@ -36,7 +36,8 @@ impl Group {
         settings: &GroupSettings,
         now: Now,
     ) {
-        let refuse = |reply: Sender<_>, member_id, error| drop(reply.send(JoinReply { member_id, outcome: Err(error) }));
+        let refuse =
+            |reply: Sender<_>, member_id, error| drop(reply.send(JoinReply { member_id, outcome: Err(error) }));
         let arrival = match self.admit(&join, room_bytes, settings) {
             Ok(arrival) => arrival,
             Err(error @ GroupError::GroupMaxSizeReached) => {

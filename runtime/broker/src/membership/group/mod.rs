@@ -27,7 +27,11 @@ const INVITED_BYTES: usize = 384;
 enum Phase {
     Empty,
     /// The initial delay. It starts again whenever another member has come meanwhile, up to `latest_ms`.
-    Gathering { delay_ms: i32, latest_ms: i64, has_grown: bool },
+    Gathering {
+        delay_ms: i32,
+        latest_ms: i64,
+        has_grown: bool,
+    },
     /// Waits for all members to join again.
     Joining,
     /// Waits for the leader's assignment.
@@ -67,7 +71,10 @@ impl Group {
                 client_host: member.client_host,
                 session_timeout_ms: member.session_timeout_ms,
                 rebalance_timeout_ms: member.rebalance_timeout_ms,
-                protocols: vec![Protocol { name: stored.protocol.clone().unwrap_or_default(), metadata: member.metadata }],
+                protocols: vec![Protocol {
+                    name: stored.protocol.clone().unwrap_or_default(),
+                    metadata: member.metadata,
+                }],
             };
             let session_ends_ms = now.after(member.session_timeout_ms);
             roster.insert(member.id, Member { assignment: member.assignment, ..Member::new(profile, session_ends_ms) });

@@ -37,7 +37,8 @@ impl Group {
 
     fn admit_sync(&self, caller: Caller, sync: &Sync) -> Result<(), GroupError> {
         self.check_generation(caller)?;
-        let differs = |said: &Option<Arc<str>>, ours: Option<&Arc<str>>| said.as_ref().zip(ours).is_some_and(|(a, b)| a != b);
+        let differs =
+            |said: &Option<Arc<str>>, ours: Option<&Arc<str>>| said.as_ref().zip(ours).is_some_and(|(a, b)| a != b);
         if differs(&sync.protocol_type, Some(&self.protocol_type)) || differs(&sync.protocol, self.protocol.as_ref()) {
             return Err(GroupError::InconsistentGroupProtocol);
         }

@@ -1,0 +1,72 @@
+//! The stored formats.
+
+use fastrand::Rng;
+
+use super::*;
+use crate::membership::record::{BadRecord, Record, Stamped, partition_of, subscribed_topics};
+
+fn text(random: &mut Rng) -> Arc<str> {
+    (0..random.usize(..4)).map(|_| random.char(..)).collect::<String>().into()
+}
+
+fn any_record(random: &mut Rng) -> Record {
+    if random.bool() {
+        let expires_ms = random.bool().then(|| random.i64(..));
+        let leader_epoch = if expires_ms.is_some() { -1 } else { random.i32(..) };
+        let committed = Committed { next: Offset(random.i64(..)), leader_epoch, metadata: text(random).to_string() };
+        let stamped = Stamped { committed, committed_ms: random.i64(..), expires_ms };
+        return Record::Offset(TopicPartition::new(text(random), random.i32(..)), random.bool().then_some(stamped));
+    }
+    let members = (0..random.usize(..3)).map(|_| MemberSummary {
+        id: text(random),
+        instance_id: random.bool().then(|| text(random)),
+        client_id: text(random),
+        client_host: text(random),
+        session_timeout_ms: random.i32(..),
+        rebalance_timeout_ms: random.i32(..),
+        metadata: text(random).to_string().into(),
+        assignment: text(random).to_string().into(),
+    });
+    let members: Vec<_> = members.collect();
+    let summary = GroupSummary {
+        state: if members.is_empty() { GroupState::Empty } else { GroupState::Stable },
+        protocol_type: text(random),
+        generation: random.i32(..),
+        protocol: random.bool().then(|| text(random)),
+        leader: random.bool().then(|| text(random)),
+        changed_ms: random.i64(..),
+        members,
+    };
+    Record::Group(random.bool().then_some(summary))
+}
+
+#[test]
+fn a_record_reads_back_and_is_refused_if_cut_short() {
+    for mut random in (0..2000).map(Rng::with_seed) {
+        let (group, record) = (text(&mut random), any_record(&mut random));
+        let (key, value) = record.encode(&group);
+        assert_eq!(Record::decode(&key, value.as_deref()), Ok((&*group, record)));
+        assert_eq!(Record::decode(&key[..random.usize(..key.len())], None), Err(BadRecord::Malformed));
+        if let Some(value) = value {
+            assert_eq!(Record::decode(&key, Some(&value[..random.usize(..value.len())])), Err(BadRecord::Malformed));
+        }
+    }
+}
+
+#[test]
+fn unknown_types_and_versions_are_refused() {
+    assert_eq!(Record::decode(b"\0\x03\0\0", None), Err(BadRecord::Unknown("type", 3)));
+    assert_eq!(Record::decode(b"\0\x02\0\0", Some(b"\0\x04")), Err(BadRecord::Unknown("version", 4)));
+}
+
+#[test]
+fn a_subscription_that_claims_more_topics_than_it_has_is_refused() {
+    assert_eq!(subscribed_topics(b"\0\x03\0\0\0\x02\0\x01a\0\x01bmore"), Ok(vec!["a", "b"]));
+    assert_eq!(subscribed_topics(b"\0\0\xff\xff\xff\xff\0\x01a"), Err(BadRecord::Malformed));
+}
+
+/// The second's hash is the one number that has no absolute value.
+#[test]
+fn a_groups_partition_follows_javas_hash() {
+    assert_eq!(["test-group", "polygenelubricants", "😀"].map(|group| partition_of(group, 50)), [12, 0, 49]);
+}
