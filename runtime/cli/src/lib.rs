@@ -5,7 +5,9 @@ mod listeners;
 mod logging;
 mod node;
 mod progress;
+mod properties;
 mod run;
+mod security;
 mod settings;
 mod signals;
 

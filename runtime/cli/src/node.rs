@@ -4,16 +4,16 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use acequia_broker::Broker;
+use acequia_broker::{Broker, Settings, SystemClock, SystemDisk};
 use acequia_config::Mistakes;
 use acequia_sdk::{CancellationToken, Error, Result};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::listeners::{self, Address};
 use crate::settings::NodeOptions;
-use crate::signals;
+use crate::{security, signals};
 
 pub(crate) const DEFAULT_DATA_DIR: &str = "acequia-data";
 
@@ -22,6 +22,7 @@ pub(crate) struct Plan {
     data_dir: PathBuf,
     api: Option<Address>,
     kafka: Option<Address>,
+    settings: Settings,
     wire: acequia_wire::Options,
 }
 
@@ -39,9 +40,18 @@ pub(crate) struct Node {
 
 impl Plan {
     pub fn new(options: NodeOptions) -> Result<Self, Mistakes> {
-        let wire = acequia_wire::Options { advertised: options.advertise, ..Default::default() };
+        let mut settings = Settings::default();
+        let applied = options.broker_set.iter().try_for_each(|properties| properties.apply(&mut settings));
+        applied.map_err(|error| Mistakes(vec![Error::needs_operator(error)]))?;
+        let wire = acequia_wire::Options {
+            advertised: options.advertise,
+            tls: security::tls(options.broker_tls_cert, options.broker_tls_key)?,
+            users: options.broker_users_file.as_deref().map(security::users).transpose()?,
+            idle_max: settings.connections_max_idle,
+            ..Default::default()
+        };
         let data_dir = options.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into());
-        Ok(Self { data_dir, api: options.api, kafka: options.broker, wire })
+        Ok(Self { data_dir, api: options.api, kafka: options.broker, settings, wire })
     }
 
     /// Runs `work` on the node, and closes the broker after it. A failure of the storage cuts it short.
@@ -53,7 +63,8 @@ impl Plan {
             .map_err(|error| Error::needs_operator(error).context("cannot start threads"))?;
         let outcome = runtime.block_on(async {
             let stop = signals::stop_requested()?;
-            let broker = Broker::open(&self.data_dir)?;
+            let broker =
+                Broker::open_with(&self.data_dir, Arc::new(SystemDisk), Arc::new(SystemClock), self.settings.clone())?;
             let outcome = tokio::select! {
                 biased;
                 error = broker.failed() => return Err(error),
@@ -75,7 +86,13 @@ impl Plan {
     ) -> Result<T> {
         let Self { data_dir, api, kafka, wire, .. } = self;
         let api = listeners::API.bind(api, false).await?;
-        let kafka = listeners::BROKER.bind(kafka, false).await?;
+        let kafka = listeners::BROKER.bind(kafka, wire.users.is_some()).await?;
+        if wire.tls.is_none() && !listeners::is_loopback(kafka.1) {
+            warn!(
+                "Kafka clients' records cross the network unencrypted, and SASL PLAIN is not offered; \
+                 give --broker-tls-cert and --broker-tls-key"
+            );
+        }
         info!("Acequia {}, with its data in {}", env!("CARGO_PKG_VERSION"), data_dir.display());
         let closing = CancellationToken::new();
         let _close_at_the_end = closing.clone().drop_guard();

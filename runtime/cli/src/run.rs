@@ -39,7 +39,8 @@ struct Standalone {
 pub(crate) fn main(Arguments { paths, node, worker }: Arguments, plugins: Registry) -> Ending {
     let settled = settings::settle(node, worker)?;
     let validator = Arc::new(Validator::new(plugins));
-    let load = || load_connectors(&paths, settled.file.as_deref(), &validator);
+    let own_files: Vec<_> = settled.file.iter().chain(&settled.node.broker_users_file).cloned().collect();
+    let load = || load_connectors(&paths, &own_files, &validator);
     let declared = (!paths.is_empty()).then(load).transpose()?;
     let plan = Plan::new(settled.node)?;
     let once = settled.worker.once.unwrap_or(false);

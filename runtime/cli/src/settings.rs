@@ -1,5 +1,6 @@
 //! The settings. Each field of the two option structs is a flag, an `ACEQUIA_*` variable and a key of `worker.yaml`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use acequia_config::{Mistakes, load_settings, parse};
@@ -14,6 +15,7 @@ use tracing::info;
 
 use crate::listeners::Address;
 use crate::logging::{self, LogFormat, LogLevel};
+use crate::properties::Properties;
 
 const DEFAULT_FILE: &str = "worker.yaml";
 
@@ -46,6 +48,24 @@ pub(crate) struct NodeOptions {
     #[arg(long, env = "ACEQUIA_ADVERTISE", value_name = "HOST:PORT")]
     #[schemars(with = "Option<String>")]
     pub advertise: Option<Endpoint>,
+
+    /// Sets a property of the broker, under Kafka's name. It may be repeated
+    #[arg(long, env = "ACEQUIA_BROKER_SET", value_name = "PROPERTY=VALUE")]
+    #[serde(default, deserialize_with = "Properties::from_map")]
+    #[schemars(with = "BTreeMap<String, Value>")]
+    pub broker_set: Vec<Properties>,
+
+    /// The broker's certificate chain, in PEM form. With it, Kafka clients must use TLS
+    #[arg(long, env = "ACEQUIA_BROKER_TLS_CERT", value_name = "FILE")]
+    pub broker_tls_cert: Option<PathBuf>,
+
+    /// The private key of that certificate, in PEM form
+    #[arg(long, env = "ACEQUIA_BROKER_TLS_KEY", value_name = "FILE")]
+    pub broker_tls_key: Option<PathBuf>,
+
+    /// A YAML map of user name to password. With it, Kafka clients must log in
+    #[arg(long, env = "ACEQUIA_BROKER_USERS_FILE", value_name = "FILE")]
+    pub broker_users_file: Option<PathBuf>,
 
     /// The form of the log, which goes to standard error [default: text]
     #[arg(long, env = "ACEQUIA_LOG_FORMAT", value_name = "FORMAT", ignore_case = true)]
@@ -108,14 +128,18 @@ impl Settings for Document {
 impl Options {
     /// Takes from the file what no flag or variable has set.
     fn fill_from(&mut self, file: &Path) -> Result<(), Mistakes> {
-        let stored = load_settings::<Document>(file)?.options().expect("loading has checked it");
+        let mut stored = load_settings::<Document>(file)?.options().expect("loading has checked it");
+        // Later properties override earlier ones.
+        self.node.broker_set.splice(..0, stored.node.broker_set.drain(..));
         macro_rules! fill {
-            ($part:ident: $type:ident { $($field:ident),* }) => {
-                let $type { $($field),* } = stored.$part;
+            ($part:ident: $type:ident { $($field:ident),* } $(except $merged:ident)?) => {
+                let $type { $($field,)* $($merged: _)? } = stored.$part;
                 $(self.$part.$field = self.$part.$field.take().or($field);)*
             };
         }
-        fill!(node: NodeOptions { data_dir, api, broker, advertise, log_format, log_level });
+        fill!(node: NodeOptions {
+            data_dir, api, broker, advertise, broker_tls_cert, broker_tls_key, broker_users_file, log_format, log_level
+        } except broker_set);
         fill!(worker: WorkerOptions { webhooks, once, secret_key_file, budget_bytes });
         Ok(())
     }

@@ -35,14 +35,14 @@ impl Mistakes {
 }
 
 /// Loads every connector in these files, and in the `.yaml` and `.yml` files below these folders. In a folder
-/// it passes over hidden names, `worker.yaml` and `settings_file`.
+/// it passes over hidden names, `worker.yaml` and `own_files`.
 pub fn load_connectors(
     paths: &[PathBuf],
-    settings_file: Option<&Path>,
+    own_files: &[PathBuf],
     validator: &Validator,
 ) -> Result<Vec<Declared>, Mistakes> {
     let mut search = Search {
-        seen: settings_file.and_then(|file| file.canonicalize().ok()).into_iter().collect(),
+        seen: own_files.iter().filter_map(|file| file.canonicalize().ok()).collect(),
         ..Search::default()
     };
     paths.iter().for_each(|path| search.visit(path));

@@ -4,17 +4,32 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroU16;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Deserialize;
 
+use crate::{Tls, Users};
+
 const HOST_MAX_BYTES: usize = 253;
 
-#[derive(Default)]
 pub struct Options {
     /// Topics that clients may read, but not change.
     pub protected: Arc<[String]>,
     /// Where clients are told to connect. By default each is told the address that it came in on.
     pub advertised: Option<Endpoint>,
+    pub tls: Option<Tls>,
+    /// With users, every client must log in.
+    pub users: Option<Users>,
+    /// A connection is closed after this long without a whole request, or without taking any of a reply.
+    pub idle_max: Duration,
+    pub connections_max: usize,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let idle_max = acequia_broker::Settings::default().connections_max_idle;
+        Self { protected: Arc::default(), advertised: None, tls: None, users: None, idle_max, connections_max: 10_000 }
+    }
 }
 
 /// `HOST:PORT`, for clients to resolve.

@@ -11,11 +11,11 @@ pub(super) const API_VERSIONS: Api = Api {
     key: ApiKey::ApiVersions,
     versions: 0..=4,
     request_max_bytes: REQUEST_MAX_BYTES,
-    differences: &["No feature levels are listed."],
+    differences: &["No feature levels are listed.", "The client's software name is not checked."],
     handler: Handler::Alone(|_, request| Box::pin(async { answer(request) })),
 };
 
-fn answer(mut request: Request) -> Result<Reply, Hangup> {
+pub(crate) fn answer(mut request: Request) -> Result<Reply, Hangup> {
     let response = ApiVersionsResponse::default();
     if !API_VERSIONS.versions.contains(&request.version) {
         // A client that is newer than we are can always read version 0, and learns from it what to try next.
@@ -24,7 +24,9 @@ fn answer(mut request: Request) -> Result<Reply, Hangup> {
         return Ok(request.reply(&refusal.with_api_keys(vec![advertise(&API_VERSIONS)])));
     }
     request.decode::<ApiVersionsRequest>()?;
-    Ok(request.reply(&response.with_api_keys(APIS.iter().copied().map(advertise).collect())))
+    let mut served: Vec<_> = APIS.iter().copied().map(advertise).collect();
+    served.sort_by_key(|api| api.api_key);
+    Ok(request.reply(&response.with_api_keys(served)))
 }
 
 fn advertise(api: &Api) -> ApiVersion {

@@ -1,6 +1,7 @@
 //! The requests that are served, one file each, and what they share: finding a partition, and Kafka's error codes.
 
-mod api_versions;
+mod acls;
+pub(crate) mod api_versions;
 mod fetch;
 mod delete_groups;
 mod describe_groups;
@@ -18,6 +19,8 @@ mod list_offsets;
 mod manual;
 mod metadata;
 mod produce;
+mod sasl;
+mod scram_credentials;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
@@ -31,8 +34,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, BrokerId};
 use kafka_protocol::protocol::StrBytes;
 
-use crate::Endpoint;
 use crate::frame::{Hangup, Reply, Request};
+use crate::{Endpoint, Listener};
 
 const APIS: &[&Api] = &[
     // Data
@@ -53,6 +56,14 @@ const APIS: &[&Api] = &[
     &list_groups::LIST_GROUPS,
     &delete_groups::DELETE_GROUPS,
     &offset_delete::OFFSET_DELETE,
+    // Security
+    &sasl::SASL_HANDSHAKE,
+    &sasl::SASL_AUTHENTICATE,
+    &acls::DESCRIBE_ACLS,
+    &acls::CREATE_ACLS,
+    &acls::DELETE_ACLS,
+    &scram_credentials::DESCRIBE_USER_SCRAM_CREDENTIALS,
+    &scram_credentials::ALTER_USER_SCRAM_CREDENTIALS,
 ];
 
 /// The one node, which leads every partition and coordinates every group.
@@ -88,6 +99,7 @@ pub(crate) enum Handler {
 pub(crate) type Started = BoxFuture<'static, Result<Option<Reply>, Hangup>>;
 
 pub(crate) struct Context {
+    pub listener: Arc<Listener>,
     pub broker: Broker,
     pub protected: Arc<[String]>,
     pub peer: SocketAddr,
@@ -98,6 +110,12 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    pub fn new(listener: Arc<Listener>, local: SocketAddr, peer: SocketAddr, connection: u64) -> Self {
+        let (broker, protected) = (listener.broker.clone(), listener.options.protected.clone());
+        let advertised = listener.options.advertised.clone().unwrap_or_else(|| local.into());
+        Self { listener, broker, protected, peer, connection, advertised }
+    }
+
     fn host(&self) -> StrBytes {
         self.advertised.host.clone().into()
     }
