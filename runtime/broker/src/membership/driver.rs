@@ -94,7 +94,7 @@ impl Driver {
 
     /// Queues what `work` has to write, before anything else is decided. The topic must exist by then.
     ///
-    /// The writes take no room in the queue: each belongs to a request that waits for it, or to a sweep.
+    /// The writes do not wait for room in the queue, which would change their order. The coordinator bounds them.
     pub(super) fn change<T>(
         store: &Store,
         queue: &Queue,

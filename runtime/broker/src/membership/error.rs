@@ -23,6 +23,8 @@ pub enum GroupError {
     InvalidSessionTimeout = 26,
     #[error("the group is rebalancing")]
     RebalanceInProgress = 27,
+    #[error("the commit is too large")]
+    InvalidCommitOffsetSize = 28,
     #[error("a name is too long, or there are too many protocols")]
     InvalidRequest = 42,
     /// `POLICY_VIOLATION`.

@@ -5,10 +5,7 @@ use std::sync::Arc;
 
 use acequia_sdk::{Offset, TopicPartition};
 
-use super::record::Stamped;
-
-/// What an offset costs in memory beside its strings, roughly.
-const OFFSET_BYTES: usize = 192;
+use super::record::{Stamped, offset_bytes};
 
 /// A producer's open transaction, as one partition of the topic sees it: each partition gets its own marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,12 +39,8 @@ impl Slot {
 
     fn size_bytes(&self, group: &str, partition: &TopicPartition) -> usize {
         let kept = self.settled.iter().chain(self.pending.iter().map(|(_, kept)| kept));
-        kept.map(|kept| size_bytes(group, partition, &kept.stamped.committed.metadata)).sum()
+        kept.map(|kept| offset_bytes(group, partition, &kept.stamped.committed.metadata)).sum()
     }
-}
-
-pub(super) fn size_bytes(group: &str, partition: &TopicPartition, metadata: &str) -> usize {
-    OFFSET_BYTES + group.len() + partition.topic.len() + metadata.len()
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -14,6 +14,8 @@ const GROUP_KEY: i16 = 2;
 const VALUE_VERSION: i16 = 3;
 /// The only version of an offset that has room for a time of expiry.
 const EXPIRING_OFFSET_VERSION: i16 = 1;
+/// What an offset or a member costs in memory beside its strings, roughly.
+const ENTRY_BYTES: usize = 192;
 
 /// What a record says about its group. `None` is a tombstone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,7 +52,28 @@ pub(super) fn partition_of(group: &str, partitions: usize) -> usize {
     hash.checked_abs().unwrap_or(0) as usize % partitions
 }
 
+pub(super) fn offset_bytes(group: &str, partition: &TopicPartition, metadata: &str) -> usize {
+    ENTRY_BYTES + group.len() + partition.topic.len() + metadata.len()
+}
+
 impl Record {
+    /// An estimate, for limits.
+    pub fn size_bytes(&self, group: &str) -> usize {
+        let member_bytes = |member: &MemberSummary| {
+            let names = member.client_id.len() + member.instance_id.as_deref().map_or(0, str::len);
+            ENTRY_BYTES + names + member.metadata.len() + member.assignment.len()
+        };
+        match self {
+            Self::Offset(partition, None) => offset_bytes(group, partition, ""),
+            Self::Offset(partition, Some(stamped)) => offset_bytes(group, partition, &stamped.committed.metadata),
+            Self::Group(summary) => {
+                ENTRY_BYTES
+                    + group.len()
+                    + summary.iter().flat_map(|group| &group.members).map(member_bytes).sum::<usize>()
+            }
+        }
+    }
+
     pub fn write(&self, group: &str, timestamp_ms: i64, batch: &mut BatchWriter) {
         let (key, value) = self.encode(group);
         batch.push(timestamp_ms, Some(&key), value.as_deref());

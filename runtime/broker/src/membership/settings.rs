@@ -8,6 +8,10 @@ pub(super) const GROUP_MAX_BYTES: usize = 16 << 20;
 pub(super) const MEMBERS_MAX_BYTES: usize = 256 << 20;
 /// For all groups' offsets and their metadata.
 pub(super) const OFFSETS_MAX_BYTES: usize = 256 << 20;
+/// For one commit's records, each of which repeats the group's id.
+pub(super) const OFFSET_COMMIT_MAX_BYTES: usize = 16 << 20;
+/// For the records that wait for the disk. Clients that hang up early could otherwise pile them up.
+pub(super) const BACKLOG_MAX_BYTES: usize = 64 << 20;
 pub(super) const GROUPS_MAX: usize = 100_000;
 /// For one group's member ids that are given out and not yet used.
 pub(super) const INVITED_MAX: usize = 10_000;

@@ -6,9 +6,9 @@ use acequia_log::GroupOffset;
 use acequia_sdk::TopicPartition;
 
 use super::{Coordinator, Flight, Write};
-use crate::membership::offsets::{Slot, size_bytes};
-use crate::membership::record::{Record, Stamped};
-use crate::membership::settings::{GROUPS_MAX, OFFSETS_MAX_BYTES, STRING_MAX_BYTES};
+use crate::membership::offsets::Slot;
+use crate::membership::record::{Record, Stamped, offset_bytes};
+use crate::membership::settings::{GROUPS_MAX, OFFSET_COMMIT_MAX_BYTES, OFFSETS_MAX_BYTES, STRING_MAX_BYTES};
 use crate::membership::{Caller, Committed, GroupError, Now};
 
 /// What a group has for a partition.
@@ -73,17 +73,27 @@ impl Coordinator {
             None if self.exists(id) => return Err(GroupError::UnknownMemberId),
             None => return Err(GroupError::GroupIdNotFound),
         }
+        self.check_room(id, offsets)
+    }
+
+    fn check_room(&self, id: &str, offsets: &Commit) -> Result<(), GroupError> {
         offsets.values().try_for_each(|committed| self.settings.check_metadata(&committed.metadata))?;
+        let sizes = offsets.iter().map(|(partition, committed)| offset_bytes(id, partition, &committed.metadata));
+        if sizes.sum::<usize>() > OFFSET_COMMIT_MAX_BYTES {
+            return Err(GroupError::InvalidCommitOffsetSize);
+        }
+        self.check_backlog()?;
         // A full broker still lets groups move the offsets that they have.
         let growth =
             offsets.iter().map(|(partition, new)| match self.offsets.get(id, partition).and_then(Slot::settled) {
                 Some(old) => new.metadata.len().saturating_sub(old.committed.metadata.len()),
-                None => size_bytes(id, partition, &new.metadata),
+                None => offset_bytes(id, partition, &new.metadata),
             });
         let has_room = growth.sum::<usize>() <= OFFSETS_MAX_BYTES.saturating_sub(self.offsets.size_bytes());
         if has_room && (self.offsets.has(id) || self.offsets.groups().len() < GROUPS_MAX) {
             Ok(())
         } else {
+            tracing::warn!("refused offsets of the group {id:?}: {}", GroupError::BrokerFull);
             Err(GroupError::BrokerFull)
         }
     }
@@ -101,8 +111,7 @@ impl Coordinator {
         let records = offsets.into_iter().map(|(partition, committed)| {
             Record::Offset(partition, Some(Stamped { committed, committed_ms: now.wall_ms, expires_ms }))
         });
-        let ticket = self.take_off(group.into(), Flight::Commit { partitions, is_transactional });
-        Write { ticket, records: records.collect() }
+        self.begin_write(group.into(), Flight::Commit { partitions, is_transactional }, records.collect())
     }
 
     /// Gives the `wanted` partitions in their order, or else all that the group has an offset for.

@@ -46,8 +46,11 @@ impl Coordinator {
         }
         match self.group(id) {
             None if !join.member_id.is_empty() && !self.exists(id) => Err(GroupError::UnknownMemberId),
-            None if self.groups.len() >= GROUPS_MAX => Err(GroupError::BrokerFull),
-            _ => Ok(()),
+            None if self.groups.len() >= GROUPS_MAX => {
+                tracing::warn!("refused the new group {id:?}: {}", GroupError::BrokerFull);
+                Err(GroupError::BrokerFull)
+            }
+            _ => self.check_backlog(),
         }
     }
 

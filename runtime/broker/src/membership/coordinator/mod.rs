@@ -22,6 +22,7 @@ use sinks::Sinks;
 use super::group::Group;
 use super::offsets::Offsets;
 use super::record::Record;
+use super::settings::BACKLOG_MAX_BYTES;
 use super::{GroupError, GroupSettings, Now};
 
 /// Records of one group that have to become durable together.
@@ -65,7 +66,9 @@ pub(crate) struct Coordinator {
     sweep_ms: Option<i64>,
     offsets: Offsets,
     sinks: Sinks,
-    flights: BTreeMap<Ticket, Flight>,
+    /// Each with its size, which `backlog_bytes` adds up.
+    flights: BTreeMap<Ticket, (Flight, usize)>,
+    backlog_bytes: usize,
     outbox: Vec<Write>,
     tickets_issued: u64,
 }
@@ -102,14 +105,14 @@ impl Coordinator {
     /// Comes after the [`Self::apply`] of a write that has succeeded.
     pub fn handle_written(&mut self, ticket: &Ticket, outcome: Result<(), GroupError>, now: Now) {
         let entry = self.groups.get(&ticket.group).filter(|entry| entry.last_write == ticket.number);
-        match (self.flights.remove(ticket), entry) {
-            (Some(Flight::Summary), Some(_)) => {
+        let (flight, size_bytes) = self.flights.remove(ticket).expect("a write is reported once");
+        self.backlog_bytes -= size_bytes;
+        match (flight, entry) {
+            (Flight::Summary, Some(_)) => {
                 self.change_group(&ticket.group, now, |group, _| group.handle_stored(outcome, now));
             }
             // A member that has come since keeps the group alive, and has it stored again.
-            (Some(Flight::Removal { ends_group: true }), Some(entry))
-                if outcome.is_ok() && entry.group.is_deserted() =>
-            {
+            (Flight::Removal { ends_group: true }, Some(entry)) if outcome.is_ok() && entry.group.is_deserted() => {
                 self.take_group(&ticket.group);
             }
             _ => {}
@@ -162,23 +165,30 @@ impl Coordinator {
         self.groups.insert(id, entry);
     }
 
-    fn take_off(&mut self, group: Arc<str>, flight: Flight) -> Ticket {
+    /// Comes before a request that could be repeated without end, each time for another write.
+    fn check_backlog(&self) -> Result<(), GroupError> {
+        if self.backlog_bytes < BACKLOG_MAX_BYTES { Ok(()) } else { Err(GroupError::CoordinatorNotAvailable) }
+    }
+
+    fn begin_write(&mut self, group: Arc<str>, flight: Flight, records: Vec<Record>) -> Write {
+        let size_bytes = records.iter().map(|record| record.size_bytes(&group)).sum();
+        self.backlog_bytes += size_bytes;
         self.tickets_issued += 1;
         let ticket = Ticket { group, number: self.tickets_issued };
-        self.flights.insert(ticket.clone(), flight);
-        ticket
+        self.flights.insert(ticket.clone(), (flight, size_bytes));
+        Write { ticket, records }
     }
 
     fn write(&mut self, group: Arc<str>, flight: Flight, records: Vec<Record>) -> u64 {
-        let ticket = self.take_off(group, flight);
-        self.outbox.push(Write { ticket, records });
+        let write = self.begin_write(group, flight, records);
+        self.outbox.push(write);
         self.tickets_issued
     }
 
     fn flights_of(&self, group: &str) -> impl Iterator<Item = &Flight> {
         let group = Arc::<str>::from(group);
         let [first, last] = [0, u64::MAX].map(|number| Ticket { group: group.clone(), number });
-        self.flights.range(first..=last).map(|(_, flight)| flight)
+        self.flights.range(first..=last).map(|(_, (flight, _))| flight)
     }
 
     /// The partitions of a group's commits that are not yet durable, each with whether it is in a transaction.

@@ -19,6 +19,7 @@ impl Coordinator {
         if !self.exists(id) {
             return Err(GroupError::GroupIdNotFound);
         }
+        self.check_backlog()?;
         self.remove(id, self.partitions_of(id), true);
         Ok(())
     }
@@ -37,6 +38,7 @@ impl Coordinator {
         if !self.exists(id) {
             return Err(GroupError::GroupIdNotFound);
         }
+        self.check_backlog()?;
         let subscriptions = group.map_or(Some(BTreeSet::new()), Group::subscriptions);
         let is_free =
             |partition: &TopicPartition| subscriptions.as_ref().is_some_and(|s| !s.contains(&*partition.topic));

@@ -3,6 +3,7 @@
 use GroupError::*;
 
 use super::*;
+use crate::membership::settings::GROUPS_MAX;
 
 const WEEK_MS: i64 = 7 * 24 * 3_600_000;
 const CHECK_MS: i64 = 600_000;
@@ -56,6 +57,28 @@ fn a_commit_keeps_a_session_alive_and_shows_once_it_is_durable() {
     assert_eq!(rig.fetch("t", true), Ok(None));
     rig.wait(SESSION_MS - 1);
     assert_eq!((rig.fetch("t", true), rig.heartbeat(&a, 1)), (Ok(Some(1)), Ok(())));
+}
+
+#[test]
+fn commits_past_a_limit_are_refused() {
+    let mut rig = Rig::new();
+    let commit = |rig: &mut Rig, group: &str, partitions: i32, metadata_bytes: usize| {
+        let committed = Committed { metadata: "m".repeat(metadata_bytes), ..at("t", 1).1 };
+        let offsets = (0..partitions).map(|index| (TopicPartition::new("t", index), committed.clone()));
+        rig.coordinator.commit(Caller::outsider(group), offsets.collect(), None, rig.now)
+    };
+    let long = &"g".repeat(32_000);
+    assert_eq!(commit(&mut rig, &"g".repeat(32_768), 1, 0), Err(InvalidGroupId));
+    assert_eq!(commit(&mut rig, GROUP, 1, 4097), Err(OffsetMetadataTooLarge));
+    assert_eq!(commit(&mut rig, long, 600, 0), Err(InvalidCommitOffsetSize));
+    assert_eq!((0..9).find_map(|_| commit(&mut rig, long, 500, 0).err()), Some(CoordinatorNotAvailable));
+    rig.fail_writes();
+
+    for index in 0..GROUPS_MAX {
+        commit(&mut rig, &index.to_string(), 1, 0).unwrap();
+        rig.flush();
+    }
+    assert_eq!((commit(&mut rig, GROUP, 1, 0), commit(&mut rig, "0", 2, 0)), (Err(BrokerFull), Ok(())));
 }
 
 #[test]
