@@ -3,7 +3,7 @@
 use super::{Admin, AdminError};
 use crate::catalog::edit;
 use crate::catalog_op::{CatalogOp, Edits, Scope};
-use crate::config::{Definition, Overrides, is_property, items};
+use crate::config::{Definition, Overrides, VALUE_MAX_BYTES, is_property, items};
 use crate::error::StorageError;
 
 /// The configs of a protected topic that only decide when it is compacted.
@@ -56,12 +56,14 @@ impl Alteration<'_> {
     /// Leaves out what is so already.
     fn changes_to(&self, current: &Overrides) -> Result<Edits, AdminError> {
         let mut edits = Edits::new();
+        let invalid = if let Scope::Topic(_) = self.scope { AdminError::InvalidConfig } else { AdminError::InvalidRequest };
         for &(name, edit) in &self.edits {
-            let definition = match (self.definition(name), edit) {
-                (Err(AdminError::InvalidConfig(_)), Edit::Delete) => continue,
-                (definition, _) => definition?,
-            };
-            let value = new_value(definition, name, current, edit).map_err(AdminError::InvalidConfig)?;
+            // As in Kafka, removing a config that no topic has is no error.
+            if matches!((self.scope, edit), (Scope::Topic(_), Edit::Delete)) && !current.contains_key(name) {
+                continue;
+            }
+            let definition = self.definition(name)?;
+            let value = new_value(definition, name, current, edit).map_err(invalid)?;
             edits.push((definition.name.into(), value));
         }
         if self.replaces_all {
@@ -89,6 +91,7 @@ fn new_value(definition: &Definition, name: &str, current: &Overrides, edit: Edi
         Edit::Delete => return Ok(None),
         Edit::Set(text) => return definition.parse(name, text).map(Some),
         _ if !definition.kind.is_list() => return Err(format!("`{name}` is not a list; set it instead")),
+        Edit::Append(text) | Edit::Subtract(text) if text.len() > VALUE_MAX_BYTES => vec![text],
         Edit::Append(text) => items(old).chain(items(text).filter(|new| items(old).all(|item| item != *new))).collect(),
         Edit::Subtract(text) => items(old).filter(|item| items(text).all(|gone| gone != *item)).collect(),
     };

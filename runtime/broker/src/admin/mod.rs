@@ -5,6 +5,8 @@
 mod configs;
 mod topics;
 
+use std::sync::Arc;
+
 use tokio::sync::MutexGuard;
 
 use crate::catalog::Topic;
@@ -39,6 +41,7 @@ pub struct Admin<'a> {
     protected: &'a [String],
     ops: Vec<CatalogOp>,
     planned: topics::Planned,
+    deleted: Vec<Arc<str>>,
     /// Read when records are first to be deleted.
     holds: Option<Holds<'a>>,
     _turn: MutexGuard<'a, ()>,
@@ -50,7 +53,7 @@ impl Broker {
         let turn = self.0.admin_turn.lock().await;
         // A cancelled request's commit may still be queued. If this wait fails, so does the commit that follows.
         self.commit(Vec::new()).await.ok();
-        Admin { broker: self, protected, ops: Vec::new(), planned: topics::Planned::default(), holds: None, _turn: turn }
+        Admin { broker: self, protected, ops: Vec::new(), planned: topics::Planned::default(), deleted: Vec::new(), holds: None, _turn: turn }
     }
 
     /// The data directory, and the size of its file system if that is known.
@@ -63,10 +66,15 @@ impl Broker {
 impl Admin<'_> {
     /// Makes the changes durable with one sync. Dropping the value instead only validates them.
     pub async fn commit(self) -> Result<(), AdminError> {
-        Ok(self.broker.commit(self.ops.into_iter().map(Into::into).collect()).await?)
+        self.broker.commit(self.ops.into_iter().map(Into::into).collect()).await?;
+        // The turn is still held, so no client has made a new topic of the same name.
+        for name in &self.deleted {
+            self.broker.groups().forget_topic(name).await;
+        }
+        Ok(())
     }
 
-    fn is_protected(&self, name: &str) -> bool {
+    pub fn is_protected(&self, name: &str) -> bool {
         crate::broker::check_not_internal(name).is_err() || self.protected.iter().any(|known| known == name)
     }
 

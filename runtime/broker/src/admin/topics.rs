@@ -62,6 +62,7 @@ impl Admin<'_> {
     pub fn delete_topic(&mut self, topic: &Topic) -> Result<(), AdminError> {
         self.check_unprotected(topic, "it cannot be deleted")?;
         self.ops.push(CatalogOp::Delete { id: topic.id });
+        self.deleted.push(topic.name.clone());
         Ok(())
     }
 
@@ -96,7 +97,8 @@ impl Admin<'_> {
         Ok(start)
     }
 
-    fn check_name(&mut self, name: &str) -> Result<(), AdminError> {
+    /// Whether a new topic could have this name.
+    pub fn check_name(&mut self, name: &str) -> Result<(), AdminError> {
         check_topic_name(name).map_err(StorageError::InvalidTopic)?;
         let is_protected = self.is_protected(name);
         let exists = self.broker.topic(name).is_some();

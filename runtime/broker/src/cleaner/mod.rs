@@ -140,7 +140,7 @@ impl Round<'_, '_> {
     }
 
     fn remove_unused(&self, partition: &Partition, segments: &[Segment]) -> Result<()> {
-        let files = segments.iter().flat_map(|s| [Kind::Log, Kind::Index].map(|kind| s.file(partition.id(), kind)));
+        let files = segments.iter().flat_map(|s| Kind::ALL.map(|kind| s.file(partition.id(), kind)));
         files.filter(|file| !partition.contents.lock().has(*file)).try_for_each(|file| self.store.files.remove(file))
     }
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use super::abridged;
 
 /// Far more than any value needs, and well within a string of the protocol.
-const VALUE_MAX_BYTES: usize = 4096;
+pub(crate) const VALUE_MAX_BYTES: usize = 4096;
 
 /// A type with the values that it allows. Bounds are inclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

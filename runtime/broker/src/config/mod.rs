@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 pub use describe::{ConfigEntry, ConfigSource, ConfigValue};
 pub use kind::Kind as ConfigKind;
-pub(crate) use kind::items;
+pub(crate) use kind::{VALUE_MAX_BYTES, items};
 pub(crate) use properties::is_property;
 pub use topic::TopicConfig;
 pub(crate) use topic::{Definition, declared_by};

@@ -10,18 +10,22 @@ use acequia_log::{Consumer, Event, GroupOffset, Subscription};
 use acequia_sdk::{Error, Offset, Result, TopicId, TopicPartition, async_trait};
 use tokio::sync::watch;
 
-use crate::Broker;
+use crate::{Broker, Topic};
 use crate::membership::Seat;
-use crate::partition::{Partition, Signal};
+use crate::partition::{Isolation, Partition, Signal};
 
 pub(super) struct EmbeddedConsumer {
     broker: Broker,
     subscription: Subscription,
     seat: Seat,
     topics_changed: watch::Receiver<()>,
-    seen_topics: HashSet<TopicId>,
-    /// A partition's place in this list is its token.
-    assigned: Vec<Assigned>,
+    /// How many partitions each topic had when it was last looked at.
+    seen_topics: HashMap<TopicId, usize>,
+    /// By token. None is used twice, so a late signal cannot be taken for another partition's.
+    assigned: HashMap<usize, Assigned>,
+    next_token: usize,
+    /// What the last poll has taken away.
+    revoked: HashSet<TopicPartition>,
     tokens: HashMap<TopicPartition, usize>,
     ready: VecDeque<usize>,
     signal: Arc<Signal>,
@@ -50,8 +54,10 @@ impl EmbeddedConsumer {
             broker,
             subscription,
             topics_changed,
-            seen_topics: HashSet::new(),
-            assigned: Vec::new(),
+            seen_topics: HashMap::new(),
+            assigned: HashMap::new(),
+            next_token: 0,
+            revoked: HashSet::new(),
             tokens: HashMap::new(),
             ready: VecDeque::new(),
             signal: Arc::default(),
@@ -59,22 +65,44 @@ impl EmbeddedConsumer {
         })
     }
 
-    /// Takes this member's share of the topics that have appeared.
-    fn assign(&mut self) -> Option<Event> {
+    /// Gives up the partitions of deleted topics, or else takes this member's share of those that have appeared.
+    fn reassign(&mut self) -> Option<Event> {
         if !self.topics_changed.borrow_and_update().has_changed() {
             return None;
         }
-        let Subscription { topics, member_index, member_count, .. } = &self.subscription;
-        let mut added = Vec::new();
-        for topic in self.broker.topics() {
-            if !self.seen_topics.insert(topic.id) || !topics.matches(&topic.name) {
+        // Listed first, so that a topic which is created again is never assigned before the old one is revoked.
+        let topics = self.broker.topics();
+        self.revoke().or_else(|| self.assign(&topics))
+    }
+
+    fn revoke(&mut self) -> Option<Event> {
+        let deleted = self.assigned.extract_if(|_, assigned| assigned.partition.check_exists().is_err());
+        self.revoked = deleted.map(|(_, assigned)| assigned.partition.name.clone()).collect();
+        if self.revoked.is_empty() {
+            return None;
+        }
+        self.tokens.retain(|_, token| self.assigned.contains_key(token));
+        self.ready.retain(|token| self.assigned.contains_key(token));
+        self.topics_changed.mark_changed();
+        Some(Event::Revoked(self.revoked.iter().cloned().collect()))
+    }
+
+    fn assign(&mut self, topics: &[Arc<Topic>]) -> Option<Event> {
+        let Subscription { topics: wanted, member_index, member_count, .. } = &self.subscription;
+        let counts = topics.iter().map(|topic| (topic.id, topic.partitions.len())).collect();
+        let (seen, mut added) = (std::mem::replace(&mut self.seen_topics, counts), Vec::new());
+        for topic in topics {
+            let known = seen.get(&topic.id).copied().unwrap_or(0);
+            if known == topic.partitions.len() || !wanted.matches(&topic.name) {
                 continue;
             }
-            for (slot, partition) in (topic.first_slot..).zip(&topic.partitions) {
+            for (slot, partition) in (topic.first_slot..).zip(&topic.partitions).skip(known) {
                 if slot % u64::from(*member_count) == u64::from(*member_index) {
                     added.push((partition.name.clone(), topic.id));
-                    self.tokens.insert(partition.name.clone(), self.assigned.len());
-                    self.assigned.push(Assigned { partition: partition.clone(), position: Offset(0), is_ready: false });
+                    self.tokens.insert(partition.name.clone(), self.next_token);
+                    let assigned = Assigned { partition: partition.clone(), position: Offset(0), is_ready: false };
+                    self.assigned.insert(self.next_token, assigned);
+                    self.next_token += 1;
                 }
             }
         }
@@ -83,8 +111,8 @@ impl EmbeddedConsumer {
 
     /// Puts the partition at the back of the queue or, if it is read to its end, has it watched.
     fn schedule(&mut self, token: usize) {
-        let assigned = &mut self.assigned[token];
-        if !assigned.is_ready && !assigned.partition.watch(assigned.position, &self.signal, token) {
+        let Some(assigned) = self.assigned.get_mut(&token) else { return };
+        if !assigned.is_ready && !assigned.partition.watch(assigned.position, Isolation::Committed, &self.signal, token) {
             assigned.is_ready = true;
             self.ready.push_back(token);
         }
@@ -95,8 +123,11 @@ impl EmbeddedConsumer {
         grown.into_iter().for_each(|token| self.schedule(token));
         // Nothing changes until the read is done, so a cancelled poll loses nothing.
         while let Some(&token) = self.ready.front() {
-            let assigned = &mut self.assigned[token];
-            let fetched = super::fetch(&self.broker, &assigned.partition, assigned.position).await?;
+            let assigned = self.assigned.get_mut(&token).expect("a revoked partition leaves the queue");
+            let fetched = match super::fetch(&self.broker, &assigned.partition, assigned.position).await {
+                Err(_) if assigned.partition.check_exists().is_err() => return Ok(self.revoke()),
+                fetched => fetched?,
+            };
             (assigned.position, assigned.is_ready) = (fetched.next, false);
             self.ready.pop_front();
             self.schedule(token);
@@ -112,7 +143,7 @@ impl EmbeddedConsumer {
             tokio::select! {
                 biased;
                 () = self.signal.raised.notified() => {}
-                // The change is left for `assign` to find.
+                // The change is left for `reassign` to find.
                 _ = self.topics_changed.changed() => self.topics_changed.mark_changed(),
             }
         };
@@ -124,7 +155,7 @@ impl EmbeddedConsumer {
 impl Consumer for EmbeddedConsumer {
     async fn poll(&mut self) -> Result<Event> {
         loop {
-            let event = match self.assign() {
+            let event = match self.reassign() {
                 None => self.fetch_ready().await?,
                 assigned => assigned,
             };
@@ -142,12 +173,17 @@ impl Consumer for EmbeddedConsumer {
     async fn seek(&mut self, partition: &TopicPartition, offset: Offset) -> Result<()> {
         let unassigned = || Error::needs_operator(format!("{partition} is not assigned to this member"));
         let token = *self.tokens.get(partition).ok_or_else(unassigned)?;
-        self.assigned[token].position = offset;
+        self.assigned.entry(token).and_modify(|assigned| assigned.position = offset);
         self.schedule(token);
         Ok(())
     }
 
-    async fn commit(&mut self, offsets: BTreeMap<TopicPartition, GroupOffset>) -> Result<()> {
+    async fn commit(&mut self, mut offsets: BTreeMap<TopicPartition, GroupOffset>) -> Result<()> {
+        // An offset in a deleted topic would release the records of the next topic with its name.
+        offsets.retain(|name, _| match self.tokens.get(name) {
+            Some(token) => self.assigned[token].partition.check_exists().is_ok(),
+            None => !self.revoked.contains(name),
+        });
         Ok(self.seat.commit(offsets).await?)
     }
 }

@@ -1,6 +1,7 @@
 //! The requests that are served, one file each, and what they share: finding a partition, and Kafka's error codes.
 
 mod acls;
+pub(crate) mod admin;
 pub(crate) mod api_versions;
 mod fetch;
 mod delete_groups;
@@ -18,7 +19,9 @@ mod list_offsets;
 #[cfg(test)]
 mod manual;
 mod metadata;
+mod offset_for_leader_epoch;
 mod produce;
+mod transactions;
 mod sasl;
 mod scram_credentials;
 
@@ -27,7 +30,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use acequia_broker::membership::GroupError;
-use acequia_broker::{Broker, LEADER_EPOCH, Partition, StorageError, Topic};
+use acequia_broker::{Broker, LEADER_EPOCH, Partition, Session, StorageError, Topic};
 use acequia_sdk::TopicId;
 use futures_util::future::BoxFuture;
 use kafka_protocol::ResponseError;
@@ -44,6 +47,31 @@ const APIS: &[&Api] = &[
     &list_offsets::LIST_OFFSETS,
     &metadata::METADATA,
     &api_versions::API_VERSIONS,
+    &offset_for_leader_epoch::OFFSET_FOR_LEADER_EPOCH,
+    // Admin
+    &admin::create_topics::CREATE_TOPICS,
+    &admin::delete_topics::DELETE_TOPICS,
+    &admin::create_partitions::CREATE_PARTITIONS,
+    &admin::delete_records::DELETE_RECORDS,
+    &admin::describe_configs::DESCRIBE_CONFIGS,
+    &admin::alter_configs::ALTER_CONFIGS,
+    &admin::alter_configs::INCREMENTAL_ALTER_CONFIGS,
+    &admin::list_config_resources::LIST_CONFIG_RESOURCES,
+    &admin::describe_cluster::DESCRIBE_CLUSTER,
+    &admin::describe_topic_partitions::DESCRIBE_TOPIC_PARTITIONS,
+    &admin::describe_log_dirs::DESCRIBE_LOG_DIRS,
+    &admin::list_partition_reassignments::LIST_PARTITION_REASSIGNMENTS,
+    &admin::describe_client_quotas::DESCRIBE_CLIENT_QUOTAS,
+    // Transactions
+    &transactions::init_producer_id::INIT_PRODUCER_ID,
+    &transactions::add_partitions::ADD_PARTITIONS_TO_TXN,
+    &transactions::add_offsets::ADD_OFFSETS_TO_TXN,
+    &transactions::end::END_TXN,
+    &transactions::offset_commit::TXN_OFFSET_COMMIT,
+    &transactions::write_markers::WRITE_TXN_MARKERS,
+    &transactions::describe_producers::DESCRIBE_PRODUCERS,
+    &transactions::describe::DESCRIBE_TRANSACTIONS,
+    &transactions::list::LIST_TRANSACTIONS,
     // Groups
     &offset_commit::OFFSET_COMMIT,
     &offset_fetch::OFFSET_FETCH,
@@ -103,8 +131,7 @@ pub(crate) struct Context {
     pub broker: Broker,
     pub protected: Arc<[String]>,
     pub peer: SocketAddr,
-    /// A connection that is accepted later has a higher number.
-    pub connection: u64,
+    pub session: Arc<Session>,
     /// Where this client is told to find the node.
     pub advertised: Endpoint,
 }
@@ -113,7 +140,7 @@ impl Context {
     pub fn new(listener: Arc<Listener>, local: SocketAddr, peer: SocketAddr, connection: u64) -> Self {
         let (broker, protected) = (listener.broker.clone(), listener.options.protected.clone());
         let advertised = listener.options.advertised.clone().unwrap_or_else(|| local.into());
-        Self { listener, broker, protected, peer, connection, advertised }
+        Self { listener, broker, protected, peer, session: Session::new(connection), advertised }
     }
 
     fn host(&self) -> StrBytes {
@@ -124,6 +151,11 @@ impl Context {
         self.advertised.port.into()
     }
 
+    /// Whether only Acequia writes to the topic.
+    fn is_reserved(&self, topic: &Topic) -> bool {
+        topic.is_internal() || self.protected.iter().any(|name| **name == *topic.name)
+    }
+
     /// Newer versions of a request give an id in place of the name.
     fn topic(&self, name: &str, id: Option<TopicId>) -> Result<Arc<Topic>, ResponseError> {
         match id {
@@ -131,6 +163,10 @@ impl Context {
             None => self.broker.topic(name).ok_or(ResponseError::UnknownTopicOrPartition),
         }
     }
+}
+
+fn topic_name(topic: &Topic) -> kafka_protocol::messages::TopicName {
+    StrBytes::from(topic.name.to_string()).into()
 }
 
 /// Finds a partition for a client that knows of this leader epoch, or of none if it is -1.
