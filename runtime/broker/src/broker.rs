@@ -3,9 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use acequia_log::batch::Header;
 use acequia_log::{Log, TopicSpec, check_topic_name};
-use acequia_sdk::{Error, Offset, TopicId, TopicPartition};
+use acequia_sdk::{Error, TopicId, TopicPartition};
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
@@ -18,9 +17,8 @@ use crate::disk::{Disk, SystemDisk};
 use crate::embedded::{EmbeddedLog, Fences};
 use crate::error::{Result, StorageError};
 use crate::op::{Commit, Op};
-use crate::partition::{Partition, Signal};
-use crate::queue::{Appending, Queue};
-use crate::read::{Chunk, Timed};
+use crate::partition::Partition;
+use crate::queue::Queue;
 use crate::settings::{Clock, Settings, SystemClock};
 use crate::store::{Activity, Store};
 use crate::threads::Threads;
@@ -149,53 +147,6 @@ impl Broker {
         }
         self.commit(vec![CatalogOp::ensure(TopicId(Uuid::new_v4()), spec).into()]).await?;
         self.topic(&spec.name).ok_or(StorageError::Deleted)
-    }
-
-    /// Reads from the batch that holds `from`, or from the next one if compaction has removed that. The first batch
-    /// comes whatever `max_bytes` says. A read ends with its segment, and never waits for data.
-    pub async fn read(&self, partition: &Arc<Partition>, from: Offset, max_bytes: usize) -> Result<Chunk> {
-        // A read from the page cache never waits, so a reader with a backlog has to be made to yield.
-        tokio::task::coop::consume_budget().await;
-        if let Some(chunk) = self.0.store.read_cached(partition, from, max_bytes)? {
-            return Ok(chunk);
-        }
-        let partition = partition.clone();
-        self.blocking(move |store| store.read(&partition, from, max_bytes)).await
-    }
-
-    /// The first record whose timestamp is at or after this one.
-    pub async fn find_time(&self, partition: &Arc<Partition>, timestamp_ms: i64) -> Result<Option<Timed>> {
-        let partition = partition.clone();
-        self.blocking(move |store| store.find_time(&partition, timestamp_ms)).await
-    }
-
-    /// Returns once one of the partitions no longer ends at its offset. Cancel-safe; the caller adds any timeout.
-    pub async fn wait_for_data(&self, positions: &[(Arc<Partition>, Offset)]) -> Result<()> {
-        let signal = Arc::new(Signal::default());
-        let mut is_waiting = true;
-        // A wake-up can be for growth that the caller has read already.
-        while is_waiting {
-            is_waiting = positions.iter().all(|(partition, offset)| partition.watch(*offset, &signal, 0));
-            if is_waiting {
-                self.wait_for(signal.raised.notified()).await?;
-            }
-        }
-        positions.iter().try_for_each(|(partition, _)| partition.check_exists())
-    }
-
-    /// Queues one atomic commit, waiting while the queue is full. Each entry is exactly one sealed batch, whose
-    /// checksum and records the caller has validated.
-    pub async fn append(&self, batches: Vec<(Arc<Partition>, Vec<u8>)>) -> Result<Appending> {
-        let ops = batches.into_iter().map(|(partition, batch)| {
-            check_not_internal(&partition.name.topic)?;
-            let header = Header::parse(&batch).map_err(|error| StorageError::InvalidBatch(error.to_string()))?;
-            if header.size_bytes != batch.len() {
-                return Err(StorageError::InvalidBatch("a partition takes exactly one whole batch at a time".into()));
-            }
-            Ok(Op::append(partition.id(), batch))
-        });
-        let commit = Commit::of(ops.collect::<Result<_>>()?);
-        self.0.queue.submit(commit).await
     }
 
     /// With no ops, it waits for the commits before it and costs no sync.

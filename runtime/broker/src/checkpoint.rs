@@ -10,19 +10,23 @@ use crate::error::{Result, StorageError};
 use crate::files::Unsynced;
 use crate::journal::{self, Origin};
 use crate::store::Store;
+use crate::transactions::Coordinator;
 
 pub(crate) const FILE: &str = "checkpoint";
+/// Nothing else names the topics, so a repair needs a second one.
+pub(crate) const COPY: &str = "checkpoint-copy";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Checkpoint {
     pub cluster_id: Uuid,
     pub origin: Origin,
     pub catalog: Snapshot,
+    pub transactions: Coordinator,
 }
 
 impl Checkpoint {
-    pub fn read(directory: &Directory) -> Result<Self> {
-        let handle = directory.open(&directory.path(FILE), OpenMode::Existing)?;
+    pub fn read(directory: &Directory, name: &str) -> Result<Self> {
+        let handle = directory.open(&directory.path(name), OpenMode::Existing)?;
         let content = handle.read_all()?;
         let intact = content.split_first_chunk().filter(|(stored, body)| **stored == checksum(body));
         let checkpoint = intact.and_then(|(_, body)| postcard::from_bytes(body).ok());
@@ -31,7 +35,8 @@ impl Checkpoint {
 
     fn write(&self, directory: &Directory) -> Result<()> {
         let body = postcard::to_extend(self, Vec::new()).expect("a checkpoint serialises");
-        directory.replace(FILE, &[&checksum(&body), &body])
+        let sum = checksum(&body);
+        [COPY, FILE].iter().try_for_each(|name| directory.replace(name, &[&sum, &body]))
     }
 }
 
@@ -40,7 +45,7 @@ fn checksum(body: &[u8]) -> [u8; 4] {
 }
 
 pub(crate) fn write_first(directory: &Directory, origin: Origin) -> Result<()> {
-    Checkpoint { cluster_id: Uuid::new_v4(), origin, catalog: Snapshot::default() }.write(directory)
+    Checkpoint { cluster_id: Uuid::new_v4(), origin, catalog: Snapshot::default(), transactions: Coordinator::default() }.write(directory)
 }
 
 /// A checkpoint that has been taken and is not yet on disk. Commits go on while it is written.

@@ -19,6 +19,19 @@ const SINGLE_SYNCS_MAX: usize = 256;
 pub(crate) enum Kind {
     Log,
     Index,
+    Aborts,
+}
+
+impl Kind {
+    pub const ALL: [Self; 3] = [Self::Log, Self::Index, Self::Aborts];
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Log => "log",
+            Self::Index => "index",
+            Self::Aborts => "aborts",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,7 +44,7 @@ pub(crate) struct FileId {
 
 impl FileId {
     fn name(&self) -> String {
-        let extension = if self.kind == Kind::Log { "log" } else { "index" };
+        let extension = self.kind.extension();
         format!("{}-{:020}-{}.{extension}", self.partition.index, self.base.0, self.revision)
     }
 
@@ -41,7 +54,7 @@ impl FileId {
             partition: PartitionId { topic, index: parts.next()?.parse().ok()? },
             base: Offset(parts.next()?.parse().ok()?),
             revision: parts.next()?.parse().ok()?,
-            kind: if parts.next()? == "log" { Kind::Log } else { Kind::Index },
+            kind: Kind::ALL.into_iter().find(|kind| name.ends_with(kind.extension()))?,
         };
         (id.name() == name).then_some(id)
     }

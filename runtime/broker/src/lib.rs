@@ -11,6 +11,7 @@ mod catalog_op;
 mod checkpoint;
 mod cleaner;
 mod config;
+mod data;
 mod directory;
 mod disk;
 mod embedded;
@@ -22,12 +23,15 @@ mod op;
 mod partition;
 mod queue;
 mod read;
+mod repair;
 mod segment;
+mod segment_reader;
 mod settings;
 #[cfg(test)]
 mod simulation;
 mod store;
 mod threads;
+mod transactions;
 mod writer;
 
 pub use admin::{Admin, AdminError, Alteration, Edit, NewTopic};
@@ -37,10 +41,15 @@ pub use catalog_op::Scope;
 pub use config::{ConfigEntry, ConfigKind, ConfigSource, ConfigValue, TopicConfig};
 pub use disk::{Disk, DiskFile, OpenMode, Space, SystemDisk};
 pub use error::StorageError;
-pub use partition::Partition;
+pub use partition::{Isolation, Partition};
 pub use queue::Appending;
 pub use read::{Chunk, Timed};
+pub use repair::{RepairMode, RepairReport, repair};
 pub use settings::{Clock, Settings, SystemClock};
+pub use transactions::{
+    Aborted, Aborts, Claim, Identity, ProducerError, ProducerSummary, Producing, Session, Stored, TransactionSettings,
+    TransactionState, TransactionSummary, Transactions,
+};
 
 /// The most partitions that one topic can have.
 pub const PARTITIONS_MAX: i32 = 10_000;

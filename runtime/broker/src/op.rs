@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use acequia_log::batch::Header;
 use acequia_sdk::Offset;
 use serde::{Deserialize, Serialize};
 
 use crate::catalog_op::CatalogOp;
 use crate::partition::PartitionId;
 use crate::segment::Segment;
+use crate::transactions::{Change, Request, Session};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Op {
@@ -16,6 +18,8 @@ pub(crate) enum Op {
     Append {
         partition: PartitionId,
         starts_segment: bool,
+        /// For the marker of an aborted transaction that has records here, where they begin.
+        aborts_from: Option<Offset>,
         #[serde(skip)]
         batch: Vec<u8>,
     },
@@ -27,11 +31,29 @@ pub(crate) enum Op {
         segment: Option<Segment>,
         compacted_until: Offset,
     },
+    Transaction(Change),
+    ForgetProducers {
+        partition: PartitionId,
+        idle_since_ms: i64,
+    },
 }
 
 impl Op {
     pub fn append(partition: PartitionId, batch: Vec<u8>) -> Self {
-        Self::Append { partition, starts_segment: false, batch }
+        Self::marker(partition, batch, None)
+    }
+
+    pub fn marker(partition: PartitionId, batch: Vec<u8>, aborts_from: Option<Offset>) -> Self {
+        Self::Append { partition, starts_segment: false, aborts_from, batch }
+    }
+
+    pub fn appended(&self) -> Option<(PartitionId, Header)> {
+        let Self::Append { partition, batch, .. } = self else { return None };
+        Some((*partition, Header::parse(batch).expect("a batch is checked before it is queued")))
+    }
+
+    pub fn is_journaled(&self) -> bool {
+        !matches!(self, Self::Transaction(Change::Add(..)))
     }
 
     pub fn batch(&self) -> &[u8] {
@@ -52,6 +74,8 @@ pub(crate) enum Guard {
     Unbroken(Arc<AtomicBool>),
     /// The holds have not changed since they had this version.
     Holds(u64),
+    /// The rules for producers allow the request. The writer takes it, and they decide what the commit's ops are.
+    Rules { request: Option<Request>, session: Option<Arc<Session>> },
 }
 
 impl Commit {

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
 
 use acequia_log::Bounds;
+use acequia_log::batch::Header;
 use acequia_sdk::{Offset, TopicId, TopicPartition};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ use tokio::sync::Notify;
 use crate::error::{Result, StorageError};
 use crate::files::FileId;
 use crate::segment::Segment;
+use crate::transactions::Producers;
 
 /// About as many as there are readers of one partition at different places.
 const BOOKMARKS_MAX: usize = 4;
@@ -22,6 +24,15 @@ const BOOKMARKS_MAX: usize = 4;
 pub(crate) struct PartitionId {
     pub topic: TopicId,
     pub index: i32,
+}
+
+/// How far a reader may see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Isolation {
+    /// To the end.
+    Uncommitted,
+    /// To the last stable offset, where the oldest open transaction begins.
+    Committed,
 }
 
 pub struct Partition {
@@ -42,6 +53,7 @@ pub(crate) struct Contents {
     pub compacted_until: Offset,
     /// In order, and none of them empty. The last one is appended to, and reaches `end`.
     pub segments: Vec<Segment>,
+    pub producers: Producers,
 }
 
 impl Contents {
@@ -49,8 +61,16 @@ impl Contents {
         Bounds { start: self.start, end: self.end }
     }
 
-    /// Takes the last segment's new extent, or a new last segment.
-    pub fn grow(&mut self, segment: Segment) {
+    pub fn visible_end(&self, isolation: Isolation) -> Offset {
+        let first_open = self.producers.first_open().filter(|_| isolation == Isolation::Committed);
+        first_open.map_or(self.end, |first| first.max(self.start))
+    }
+
+    /// Takes a batch, with the last segment's new extent or a new last segment.
+    pub fn grow(&mut self, segment: Segment, header: &Header, now_ms: i64) {
+        if header.producer_id >= 0 {
+            self.producers.apply(header, now_ms);
+        }
         self.segments.pop_if(|last| last.base == segment.base);
         self.segments.push(segment);
         self.end = segment.next;
@@ -86,6 +106,8 @@ pub(crate) struct Signal {
 struct Waiter {
     signal: Weak<Signal>,
     token: usize,
+    position: Offset,
+    isolation: Isolation,
 }
 
 impl Partition {
@@ -95,6 +117,16 @@ impl Partition {
 
     pub fn bounds(&self) -> Bounds {
         self.contents.lock().bounds()
+    }
+
+    pub fn visible_end(&self, isolation: Isolation) -> Offset {
+        self.contents.lock().visible_end(isolation)
+    }
+
+    /// Whether a read from here would give neither a batch nor an error.
+    pub fn is_exhausted(&self, position: Offset, isolation: Isolation) -> bool {
+        let contents = self.contents.lock();
+        (contents.visible_end(isolation)..=contents.end).contains(&position) && self.check_exists().is_ok()
     }
 
     /// Of its segments' batches.
@@ -116,21 +148,22 @@ impl Partition {
         PartitionId { topic: self.topic_id, index: self.name.partition }
     }
 
-    /// If the partition ends at `position`, has its next growth raise `signal` once, and returns `true`.
-    pub(crate) fn watch(&self, position: Offset, signal: &Arc<Signal>, token: usize) -> bool {
+    /// If there is nothing to read at `position`, has `signal` raised once when there is, and returns `true`.
+    pub(crate) fn watch(&self, position: Offset, isolation: Isolation, signal: &Arc<Signal>, token: usize) -> bool {
         // The writer moves the end before it takes this lock to wake, so no growth falls between check and entry.
         let mut waiters = self.waiters.lock();
-        if self.bounds().end != position || self.check_exists().is_err() {
+        if !self.is_exhausted(position, isolation) {
             return false;
         }
         let signal = Arc::downgrade(signal);
         waiters.retain(|waiter| waiter.signal.strong_count() > 0 && !waiter.signal.ptr_eq(&signal));
-        waiters.push(Waiter { signal, token });
+        waiters.push(Waiter { signal, token, position, isolation });
         true
     }
 
     pub(crate) fn wake(&self) {
-        for waiter in self.waiters.lock().drain(..) {
+        let mut waiters = self.waiters.lock();
+        for waiter in waiters.extract_if(.., |waiter| !self.is_exhausted(waiter.position, waiter.isolation)) {
             if let Some(signal) = waiter.signal.upgrade() {
                 signal.tokens.lock().push(waiter.token);
                 signal.raised.notify_one();

@@ -1,14 +1,14 @@
-//! A segment: a file of record batches, and a sparse index of their offsets and times.
+//! A segment: a file of record batches, a sparse index of their offsets and times, and a list of aborted transactions.
 
 use acequia_log::batch::{HEADER_BYTES, Header};
 use acequia_sdk::Offset;
-use bytes::{Buf, BufMut};
 use serde::{Deserialize, Serialize};
 
 use crate::LEADER_EPOCH;
 use crate::error::Result;
 use crate::files::{FileId, Files, Kind, Unsynced};
 use crate::partition::PartitionId;
+use crate::transactions::{AbortIndex, Aborted};
 
 /// Where a batch has its leader epoch. Kafka's checksum leaves out the base offset and the length, so on disk this
 /// field holds a checksum of the whole header, and a reader can trust a header without reading the records.
@@ -30,8 +30,9 @@ pub(crate) struct Segment {
     /// By the broker's clock, as is `written_ms`.
     pub created_ms: i64,
     pub written_ms: i64,
-    /// When the first of its compacted tombstones may go.
+    /// When the first of its compacted tombstones and markers may go.
     pub tombstone_due_ms: Option<i64>,
+    pub aborts: AbortIndex,
 }
 
 impl Segment {
@@ -47,6 +48,7 @@ impl Segment {
             created_ms: now_ms,
             written_ms: now_ms,
             tombstone_due_ms: None,
+            aborts: AbortIndex::default(),
         }
     }
 
@@ -66,8 +68,9 @@ impl Appender {
         Self { index_interval_bytes, unsynced: Unsynced::default() }
     }
 
-    /// Stamps and writes one batch, which has its base offset already.
-    pub fn append(&mut self, files: &Files, to: PartitionId, segment: &mut Segment, batch: &mut [u8]) -> Result<()> {
+    /// Stamps and writes one batch, which has its base offset already. With `aborts_from`, it is the marker of a
+    /// transaction that began there and is aborted.
+    pub fn append(&mut self, files: &Files, to: PartitionId, segment: &mut Segment, batch: &mut [u8], aborts_from: Option<Offset>) -> Result<Header> {
         let header = Header::parse(batch).expect("a batch is checked before it is queued");
         let stamp = stamp(batch);
         batch[STAMP].copy_from_slice(&stamp);
@@ -78,15 +81,22 @@ impl Appender {
                 position: segment.size_bytes,
                 earlier_max_timestamp_ms: segment.max_timestamp_ms,
             };
-            let position = segment.index_entries * IndexEntry::BYTES as u64;
+            let position = segment.index_entries * ENTRY_BYTES as u64;
             files.write(segment.file(to, Kind::Index), &entry.encode(), position, &mut self.unsynced)?;
             segment.index_entries += 1;
             segment.indexed_bytes = segment.size_bytes;
         }
+        if let Some(first) = aborts_from {
+            let (aborted, AbortIndex { count, reach }) =
+                (Aborted { producer_id: header.producer_id, first, marker: header.base_offset }, segment.aborts);
+            let position = count * ENTRY_BYTES as u64;
+            files.write(segment.file(to, Kind::Aborts), &aborted.encode(), position, &mut self.unsynced)?;
+            segment.aborts = AbortIndex { count: count + 1, reach: reach.max(aborted.marker.0 - first.0) };
+        }
         segment.size_bytes += batch.len() as u64;
         segment.next = header.next_offset();
         segment.max_timestamp_ms = segment.max_timestamp_ms.max(header.max_timestamp_ms);
-        Ok(())
+        Ok(header)
     }
 }
 
@@ -117,24 +127,30 @@ pub(crate) struct IndexEntry {
 }
 
 impl IndexEntry {
-    pub const BYTES: usize = 28;
-    const FIELDS_BYTES: usize = 24;
-
-    fn encode(&self) -> [u8; Self::BYTES] {
-        let mut bytes = [0; Self::BYTES];
-        let mut out = bytes.as_mut_slice();
-        out.put_i64(self.offset.0);
-        out.put_u64(self.position);
-        out.put_i64(self.earlier_max_timestamp_ms);
-        let checksum = crc_fast::crc32_iscsi(&bytes[..Self::FIELDS_BYTES]);
-        bytes[Self::FIELDS_BYTES..].copy_from_slice(&checksum.to_be_bytes());
-        bytes
+    fn encode(&self) -> Entry {
+        encode_entry([self.offset.0, self.position.cast_signed(), self.earlier_max_timestamp_ms])
     }
 
-    pub fn decode(bytes: &[u8; Self::BYTES]) -> Option<Self> {
-        let mut input = bytes.as_slice();
-        let (offset, position, earlier_max_timestamp_ms) = (Offset(input.get_i64()), input.get_u64(), input.get_i64());
-        let is_intact = input.get_u32() == crc_fast::crc32_iscsi(&bytes[..Self::FIELDS_BYTES]);
-        is_intact.then_some(Self { offset, position, earlier_max_timestamp_ms })
+    pub fn decode(bytes: &Entry) -> Option<Self> {
+        let [offset, position, earlier_max_timestamp_ms] = decode_entry(bytes)?;
+        Some(Self { offset: Offset(offset), position: position.cast_unsigned(), earlier_max_timestamp_ms })
     }
+}
+
+pub(crate) const ENTRY_BYTES: usize = 28;
+const FIELDS_BYTES: usize = 24;
+
+/// Of an index or of a list of aborted transactions: three numbers and their checksum.
+pub(crate) type Entry = [u8; ENTRY_BYTES];
+
+pub(crate) fn encode_entry(fields: [i64; 3]) -> Entry {
+    let (mut bytes, fields) = ([0; ENTRY_BYTES], fields.map(i64::to_be_bytes));
+    bytes[..FIELDS_BYTES].copy_from_slice(fields.as_flattened());
+    bytes[FIELDS_BYTES..].copy_from_slice(&crc_fast::crc32_iscsi(fields.as_flattened()).to_be_bytes());
+    bytes
+}
+
+pub(crate) fn decode_entry(bytes: &Entry) -> Option<[i64; 3]> {
+    let fields = std::array::from_fn(|at| i64::from_be_bytes(bytes.as_chunks().0[at]));
+    (encode_entry(fields) == *bytes).then_some(fields)
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crate::config::{Overrides, TopicConfig};
 use crate::membership::GroupSettings;
+use crate::transactions::TransactionSettings;
 
 /// Keeps a cleaner that is given no pause from taking a whole core.
 const CLEANER_PAUSE_MIN: Duration = Duration::from_millis(10);
@@ -33,6 +34,7 @@ pub struct Settings {
     /// The pause between the cleaner's rounds. A full segment of a compacted topic starts one at once.
     pub cleaner_interval: Duration,
     pub groups: GroupSettings,
+    pub transactions: TransactionSettings,
     /// The time between those rounds that also enforce retention.
     pub retention_interval: Duration,
 }
@@ -52,6 +54,7 @@ impl Default for Settings {
             index_interval_bytes: 16 << 10,
             compaction_keys_max: 200_000,
             groups: GroupSettings::default(),
+            transactions: TransactionSettings::default(),
             cleaner_interval: Duration::from_secs(15),
             retention_interval: Duration::from_mins(5),
         }

@@ -16,6 +16,7 @@ use crate::files::Files;
 use crate::membership::Driver;
 use crate::partition::Partition;
 use crate::settings::{Clock, Settings};
+use crate::transactions::{Coordinator, Timer};
 
 pub(crate) struct Store {
     pub cluster_id: Uuid,
@@ -29,6 +30,9 @@ pub(crate) struct Store {
     pub problems: Mutex<BTreeMap<Activity, StorageError>>,
     pub cleaner_bell: Bell,
     pub groups: Driver,
+    /// Changed only by the writer.
+    pub transactions: Mutex<Coordinator>,
+    pub timer: Timer,
     pub chores: Chores,
 }
 
@@ -83,6 +87,8 @@ impl Store {
             problems: Mutex::default(),
             cleaner_bell: Bell::default(),
             groups: Driver::default(),
+            transactions: Mutex::default(),
+            timer: Timer::default(),
             chores: Chores::default(),
         }
     }
@@ -145,6 +151,7 @@ impl Store {
             is_news
         });
         self.cleaner_bell.ring();
+        self.timer.bell.ring();
     }
 
     /// Keeps the latest outcome of an activity for `health`, and stops the broker if it is fatal.

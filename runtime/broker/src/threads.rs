@@ -1,4 +1,4 @@
-//! The broker's threads: for commits, checkpoints, groups and cleaning. All sleep when there is no work.
+//! The broker's threads: for commits, checkpoints, groups, transactions and cleaning. All sleep when there is no work.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -43,6 +43,9 @@ impl Threads {
             let _drain = Drain(store, &commits);
             commit_until_closed(store, &commits, writer, checkpoints);
         })?;
+
+        let expiries = queue.clone();
+        threads.spawn("transactions", StorageError::Failed, move |store| store.timer.run(store, &expiries))?;
 
         let writes = queue.clone();
         threads.spawn("groups", StorageError::Failed, move |store| Driver::run(store, &writes))?;

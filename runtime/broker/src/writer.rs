@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use acequia_log::batch::set_base_offset;
+use acequia_log::batch::{Header, set_base_offset};
 use acequia_sdk::Offset;
 
 use crate::catalog::Catalog;
@@ -24,6 +24,7 @@ use crate::partition::{Partition, PartitionId};
 use crate::segment::{Appender, Segment};
 use crate::settings::{Clock, Settings};
 use crate::store::{Activity, Headroom, Store};
+use crate::transactions::Outlook;
 
 /// Replaying an op takes about as long as replaying this many bytes.
 const OP_WEIGHT_BYTES: u64 = 2048;
@@ -54,24 +55,16 @@ pub(crate) fn recover(
     settings: Settings,
 ) -> acequia_sdk::Result<Recovered> {
     let (directory, lock) = Directory::claim(disk, dir)?;
-    let Checkpoint { cluster_id, origin, catalog } = Checkpoint::read(&directory)?;
+    let checkpoint = Checkpoint::read(&directory, crate::checkpoint::FILE)?;
     // The last process may have died between renaming the checkpoint and syncing the rename.
     directory.root.sync()?;
-    let (files, appender) =
-        (Files::new(directory, settings.open_files_max), Appender::new(settings.index_interval_bytes));
-    let store = Arc::new(Store::new(cluster_id, Catalog::restore(catalog, settings.topics.clone()), files, clock, settings));
-
-    let mut state = State { store: store.clone(), appender, backlog_bytes: 0 };
+    let origin = checkpoint.origin;
+    let (store, mut state) = State::restore(directory, checkpoint, clock, settings);
     let mut draft = None;
     let journal = journal::replay(&store.files.directory, origin, |replayed| {
         match replayed {
             Replayed::Switch(origin) => draft = Some(state.draft(origin)),
-            Replayed::Frame { now_ms, ops } => {
-                for mut op in ops {
-                    let placed = state.place(&mut op, now_ms, None)?;
-                    state.apply(op, placed);
-                }
-            }
+            Replayed::Frame { now_ms, ops } => state.replay(now_ms, ops)?,
         }
         Ok(())
     })?;
@@ -83,12 +76,10 @@ impl Writer {
     /// Makes a group durable with one sync, and then readable in order.
     pub fn commit(&mut self, mut group: Vec<Commit>) -> Vec<Outcome> {
         let store = self.state.store.clone();
-        let headroom = store.headroom();
+        let (headroom, now_ms) = (store.headroom(), store.clock.now_ms());
         let verdicts: Vec<_> = group.iter().map(|commit| settle(commit, admit(&store, commit, headroom))).collect();
         let admitted = group.iter_mut().zip(&verdicts).filter(|(_, verdict)| verdict.is_ok());
-        let mut ops: Vec<_> = admitted.flat_map(|(commit, _)| &mut commit.ops).collect();
-        let written = if ops.is_empty() { Ok(Vec::new()) } else { self.write(&mut ops) };
-        let mut placements = written.map(Vec::into_iter);
+        let mut placements = self.write(admitted.map(|(commit, _)| commit).collect(), now_ms).map(Vec::into_iter);
 
         let mut grown = Vec::new();
         let outcomes = group.into_iter().zip(verdicts).map(|(commit, verdict)| {
@@ -96,10 +87,10 @@ impl Writer {
             let placements = settle(&commit, placements.as_mut().map_err(|error| error.clone()))?;
             let mut offsets = Vec::new();
             for (op, placed) in commit.ops.into_iter().zip(placements) {
-                offsets.extend(placed.as_ref().map(|placed| placed.base_offset));
+                offsets.extend(placed.as_ref().map(|placed| placed.header.base_offset));
                 grown.extend(placed.as_ref().map(|placed| placed.partition.clone()));
                 placed.iter().for_each(|placed| store.groups.observe(&placed.partition, op.batch()));
-                self.state.apply(op, placed);
+                self.state.apply(op, placed, now_ms);
             }
             Ok(offsets)
         });
@@ -109,11 +100,13 @@ impl Writer {
         outcomes
     }
 
-    fn write(&mut self, ops: &mut [&mut Op]) -> Result<Vec<Option<Placed>>> {
-        let now_ms = self.state.store.clock.now_ms();
-        let mut tails = HashMap::new();
-        let placed: Result<_> = ops.iter_mut().map(|op| self.state.place(op, now_ms, Some(&mut tails))).collect();
-        let ops: Vec<&Op> = ops.iter().map(|op| &**op).collect();
+    /// Gives an entry for each op of the commits. If none has to be journaled, there is no sync.
+    fn write(&mut self, mut commits: Vec<&mut Commit>, now_ms: i64) -> Result<Vec<Option<Placed>>> {
+        let placed = self.state.place_group(&mut commits, now_ms);
+        let ops: Vec<&Op> = commits.iter().flat_map(|commit| &commit.ops).filter(|op| op.is_journaled()).collect();
+        if ops.is_empty() {
+            return placed;
+        }
         let written = placed.and_then(|placed| self.journal.append(now_ms, &ops).map(|()| placed));
         self.state.store.report(Activity::Append, written.as_ref().map(drop).map_err(Clone::clone));
         written
@@ -132,8 +125,10 @@ impl Writer {
 
 /// Passes an outcome through, and after a failure keeps the commits that depend on this one from following it.
 pub(crate) fn settle<T>(commit: &Commit, outcome: Result<T>) -> Result<T> {
-    if let (Err(_), Guard::Unbroken(is_broken)) = (&outcome, &commit.guard) {
-        is_broken.store(true, Relaxed);
+    match (&outcome, &commit.guard) {
+        (Err(_), Guard::Unbroken(is_broken)) => is_broken.store(true, Relaxed),
+        (Err(_), Guard::Rules { session: Some(session), .. }) => session.note_refused(&commit.ops),
+        _ => {}
     }
     outcome
 }
@@ -163,20 +158,57 @@ fn admit(store: &Store, commit: &Commit, headroom: Headroom) -> Result<()> {
 /// A batch that is in its segment and not yet readable.
 struct Placed {
     partition: Arc<Partition>,
-    base_offset: Offset,
+    header: Header,
     /// With the batch in it.
     segment: Segment,
     /// Whether it closes a segment of a compacted topic.
     wants_cleaner: bool,
 }
 
-struct State {
+pub(crate) struct State {
     store: Arc<Store>,
     appender: Appender,
     backlog_bytes: u64,
 }
 
 impl State {
+    pub fn restore(
+        directory: Directory,
+        Checkpoint { cluster_id, catalog, transactions, .. }: Checkpoint,
+        clock: Arc<dyn Clock>,
+        settings: Settings,
+    ) -> (Arc<Store>, Self) {
+        let (files, appender) =
+            (Files::new(directory, settings.open_files_max), Appender::new(settings.index_interval_bytes));
+        let catalog = Catalog::restore(catalog, settings.topics.clone());
+        let store = Arc::new(Store::new(cluster_id, catalog, files, clock, settings));
+        *store.transactions.lock() = transactions;
+        (store.clone(), Self { store, appender, backlog_bytes: 0 })
+    }
+
+    pub fn replay(&mut self, now_ms: i64, ops: Vec<Op>) -> Result<()> {
+        ops.into_iter().try_for_each(|mut op| self.place(&mut op, now_ms, None).map(|at| self.apply(op, at, now_ms)))
+    }
+
+    /// Decides and places each commit in turn, as if those before it were durable.
+    fn place_group(&mut self, commits: &mut [&mut Commit], now_ms: i64) -> Result<Vec<Option<Placed>>> {
+        let store = self.store.clone();
+        let (mut outlook, mut tails, mut placements) = (Outlook::new(&store, now_ms), HashMap::new(), Vec::new());
+        for Commit { ops, guard } in commits {
+            let request = if let Guard::Rules { request, .. } = guard { request.take() } else { None };
+            let (unplaced, first) = (request.and_then(|request| outlook.decide(request, ops)), placements.len());
+            for op in ops {
+                let placed = self.place(op, now_ms, Some(&mut tails))?;
+                placed.iter().for_each(|placed| outlook.note_batch(&placed.partition, &placed.header));
+                placements.push(placed);
+            }
+            if let Some(unplaced) = unplaced {
+                unplaced.answer(placements[first..].iter().flatten().map(|placed| placed.header));
+            }
+        }
+        Ok(placements)
+    }
+
     /// Copies an append's batch into its segment. A live group passes the last segments as it has extended them so
     /// far. Replay passes none, and follows the choice of segment that the op records.
     fn place(
@@ -185,7 +217,7 @@ impl State {
         now_ms: i64,
         tails: Option<&mut HashMap<PartitionId, Segment>>,
     ) -> Result<Option<Placed>> {
-        let Op::Append { partition: id, starts_segment, batch } = op else { return Ok(None) };
+        let Op::Append { partition: id, starts_segment, aborts_from, batch } = op else { return Ok(None) };
         let Store { catalog, files, .. } = &*self.store;
         let (topic, partition) = catalog.read().locate(*id)?;
         let (tail, base_offset) = match tails.as_ref().and_then(|tails| tails.get(id)) {
@@ -204,24 +236,33 @@ impl State {
         let mut segment = tail.filter(|_| !*starts_segment).unwrap_or(Segment::new(base_offset, 0, now_ms));
         segment.written_ms = segment.written_ms.max(now_ms);
         set_base_offset(batch, base_offset);
-        self.appender.append(files, *id, &mut segment, batch)?;
+        let header = self.appender.append(files, *id, &mut segment, batch, *aborts_from)?;
         if let Some(tails) = tails {
             tails.insert(*id, segment);
         }
         let wants_cleaner = *starts_segment && tail.is_some() && topic.config.compacts;
-        Ok(Some(Placed { partition, base_offset, segment, wants_cleaner }))
+        Ok(Some(Placed { partition, header, segment, wants_cleaner }))
     }
 
-    fn apply(&mut self, op: Op, placed: Option<Placed>) {
+    fn apply(&mut self, op: Op, placed: Option<Placed>, now_ms: i64) {
         self.backlog_bytes += OP_WEIGHT_BYTES + op.batch().len() as u64;
-        let Store { catalog, cleaner_bell, .. } = &*self.store;
+        let Store { catalog, cleaner_bell, transactions, timer, .. } = &*self.store;
         match op {
             Op::Append { .. } => {
-                let placed = placed.expect("an append is placed before it is applied");
-                placed.partition.contents.lock().grow(placed.segment);
-                if placed.wants_cleaner {
+                let Placed { partition, header, segment, wants_cleaner } =
+                    placed.expect("an append is placed before it is applied");
+                partition.contents.lock().grow(segment, &header, now_ms);
+                if header.has(Header::TRANSACTIONAL) && !header.has(Header::CONTROL) {
+                    timer.wake_by(transactions.lock().apply_batch(header.producer_id, partition.id(), now_ms));
+                }
+                if wants_cleaner {
                     cleaner_bell.ring();
                 }
+            }
+            Op::Transaction(change) => timer.wake_by(transactions.lock().apply(change, now_ms)),
+            Op::ForgetProducers { partition, idle_since_ms } => {
+                let Ok((_, partition)) = catalog.read().locate(partition) else { return };
+                partition.contents.lock().producers.forget_idle(idle_since_ms);
             }
             Op::Catalog(op) => op.apply(&self.store),
             Op::Compact { partition, replaced, segment, compacted_until } => {
@@ -237,10 +278,11 @@ impl State {
         }
     }
 
-    fn draft(&mut self, origin: Origin) -> Draft {
+    pub fn draft(&mut self, origin: Origin) -> Draft {
         self.backlog_bytes = 0;
         let catalog = self.store.catalog.read().snapshot();
-        let checkpoint = Checkpoint { cluster_id: self.store.cluster_id, origin, catalog };
+        let transactions = self.store.transactions.lock().clone();
+        let checkpoint = Checkpoint { cluster_id: self.store.cluster_id, origin, catalog, transactions };
         Draft { checkpoint, unsynced: std::mem::take(&mut self.appender.unsynced) }
     }
 }

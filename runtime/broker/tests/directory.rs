@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use acequia_broker::{Broker, StorageError};
+use acequia_broker::{Isolation, Broker, StorageError};
 use acequia_log::batch::{BatchWriter, Compression, batches};
 use acequia_log::{GroupOffset, Subscription, TopicSelector, TopicSpec};
 use acequia_sdk::{Offset, TopicPartition};
@@ -76,7 +76,7 @@ async fn a_read_gives_as_many_whole_batches_as_fit_and_always_the_first() {
         let (from, max_bytes) = (random.usize(..sizes.len()), random.usize(..100_000));
         let totals = stored[from..].iter().scan(0, |total, size| Some(std::mem::replace(total, *total + size) + size));
         let count = totals.take_while(|total| *total <= max_bytes).count().max(1);
-        let chunk = broker.read(&partition, Offset(from as i64), max_bytes).await.unwrap();
+        let chunk = broker.read(&partition, Offset(from as i64), max_bytes, Isolation::Uncommitted).await.unwrap();
         let read = batches(&chunk.batches).map(|batch| batch.unwrap().header);
         let read: Vec<_> = read.map(|header| (header.base_offset.0 as usize, header.leader_epoch)).collect();
         assert_eq!(read, (from..from + count).map(|offset| (offset, 0)).collect::<Vec<_>>());
@@ -93,15 +93,15 @@ async fn a_damaged_batch_is_named_and_its_neighbours_stay_readable() {
     content[1500] ^= 1;
     fs::write(&path, &content).unwrap();
 
-    assert_eq!(broker.read(&partition, Offset(0), 1 << 20).await.unwrap().next, Offset(1));
-    let error = broker.read(&partition, Offset(1), 1 << 20).await.unwrap_err().to_string();
+    assert_eq!(broker.read(&partition, Offset(0), 1 << 20, Isolation::Uncommitted).await.unwrap().next, Offset(1));
+    let error = broker.read(&partition, Offset(1), 1 << 20, Isolation::Uncommitted).await.unwrap_err().to_string();
     assert!(error.starts_with(&format!("t partition 0 at offset 1: {} is damaged", path.display())), "{error}");
-    assert_eq!(broker.read(&partition, Offset(2), 1 << 20).await.unwrap().next, Offset(3));
+    assert_eq!(broker.read(&partition, Offset(2), 1 << 20, Isolation::Uncommitted).await.unwrap().next, Offset(3));
     assert_eq!(broker.health().problems.len(), 1);
 
     fs::write(&path, &content[..1200]).unwrap();
-    assert_eq!(broker.read(&partition, Offset(0), 1 << 20).await.unwrap().next, Offset(1));
-    assert!(matches!(broker.read(&partition, Offset(2), 1 << 20).await, Err(StorageError::Damaged(_))));
+    assert_eq!(broker.read(&partition, Offset(0), 1 << 20, Isolation::Uncommitted).await.unwrap().next, Offset(1));
+    assert!(matches!(broker.read(&partition, Offset(2), 1 << 20, Isolation::Uncommitted).await, Err(StorageError::Damaged(_))));
 }
 
 #[tokio::test]
@@ -115,7 +115,7 @@ async fn group_offsets_are_kafka_records_in_kafkas_partition() {
     broker.log().subscribe(subscription).await.unwrap().commit(offsets).await.unwrap();
 
     let partition = broker.partition(&TopicPartition::new("__consumer_offsets", 12)).unwrap();
-    let (chunk, mut scratch) = (broker.read(&partition, Offset(0), 0).await.unwrap(), Vec::new());
+    let (chunk, mut scratch) = (broker.read(&partition, Offset(0), 0, Isolation::Uncommitted).await.unwrap(), Vec::new());
     let batch = batches(&chunk.batches).next().unwrap().unwrap();
     let record = batch.records(&mut scratch, 1000).unwrap().next().unwrap().unwrap();
     assert_eq!(record.key.unwrap(), b"\0\x01\0\x0atest-group\0\x01t\0\0\0\x02");

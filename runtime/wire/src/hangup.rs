@@ -32,6 +32,8 @@ pub(crate) enum Hangup {
     Unanswerable(ApiKey, String),
     #[error("a write that asked for no acknowledgement failed: {0}")]
     Unacknowledged(String),
+    #[error("it sent a transactional request after its producer had moved on to a newer connection")]
+    Overtaken,
     #[error("it was slow with a large request or reply while others lacked memory; check its network and its load")]
     InTheWay,
     #[error("{0} connections are open, which is the limit; close those that are not needed")]

@@ -190,3 +190,45 @@ impl Settings {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_finest_unit_counts_in_whatever_order_it_is_set() {
+        let mut settings = Settings::default();
+        for (name, value, retention_ms) in [
+            ("log.retention.hours", "-1", -1),
+            ("log.retention.minutes", " 2 ", 120_000),
+            ("log.retention.hours", "5", 120_000),
+            ("log.retention.ms", "7", 7),
+        ] {
+            settings.set(name, value).unwrap();
+            assert_eq!(settings.topics.retention_ms, retention_ms);
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_its_remedy() {
+        let refusal = |name, value| Settings::default().set(name, value).unwrap_err();
+        assert!(refusal("NUM_PARTITON", "3").ends_with("the nearest is `num.partitions`"));
+        assert!(refusal("retention.ms", "3").ends_with("the nearest is `log.retention.ms`"));
+        assert!(refusal("num.partitions", "0").ends_with("use a whole number from 1 to 10000"));
+        assert!(refusal("default.replication.factor", "3").ends_with("use 1"));
+    }
+
+    #[test]
+    fn every_default_is_valid_and_no_text_causes_a_panic() {
+        for definition in Definition::all() {
+            assert_eq!(definition.parse(definition.name, definition.default).as_deref(), Ok(definition.default));
+        }
+        let pieces = ["", "-", "0", "1", "2147483647", "9223372036854775807", ",", ".", " ", "TRUE", "compact", "é"];
+        let mut random = fastrand::Rng::with_seed(1);
+        for name in names().flat_map(|name| [name; 100]) {
+            let text = [(); 2].map(|()| pieces[random.usize(..pieces.len())]).concat();
+            let refusal = Settings::default().set(name, &text).err();
+            assert!(refusal.is_none_or(|refusal| refusal.contains(name)));
+        }
+    }
+}

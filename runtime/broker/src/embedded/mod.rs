@@ -1,6 +1,7 @@
 //! The [`Log`] adapter for a worker in the broker's own process.
 //!
-//! A transaction is one journal entry, so there are no open or aborted transactions and no markers.
+//! Its own transactions are one journal entry each, and need no markers. Of Kafka clients' transactions, its readers
+//! see only the committed records.
 
 mod consumer;
 mod producer;
@@ -16,7 +17,7 @@ use acequia_sdk::{Offset, Result, TopicPartition, async_trait};
 use crate::Broker;
 use crate::catalog::Topic;
 use crate::catalog_op::{CatalogOp, StoredHold};
-use crate::partition::Partition;
+use crate::partition::{Isolation, Partition};
 use consumer::EmbeddedConsumer;
 use producer::EmbeddedProducer;
 pub(crate) use producer::Fences;
@@ -81,9 +82,9 @@ fn info(topic: &Arc<Topic>) -> TopicInfo {
 }
 
 async fn fetch(broker: &Broker, partition: &Arc<Partition>, from: Offset) -> Result<Fetched> {
-    let chunk = broker.read(partition, from, FETCH_BYTES).await?;
+    let chunk = broker.read(partition, from, FETCH_BYTES, Isolation::Committed).await?;
     let (partition, topic_id) = (partition.name.clone(), partition.topic_id);
-    Ok(Fetched { partition, topic_id, batches: chunk.batches, from, next: chunk.next })
+    Ok(Fetched { partition, topic_id, batches: chunk.committed(), from, next: chunk.next })
 }
 
 struct EmbeddedReader {
@@ -94,7 +95,7 @@ struct EmbeddedReader {
 #[async_trait]
 impl Reader for EmbeddedReader {
     async fn fetch(&mut self) -> Result<Fetched> {
-        self.broker.wait_for_data(&self.place).await?;
+        self.broker.wait_for_data(&self.place, Isolation::Committed).await?;
         let [(partition, position)] = &mut self.place;
         let fetched = fetch(&self.broker, partition, *position).await?;
         *position = fetched.next;

@@ -10,16 +10,16 @@ use acequia_sdk::{ErrorKind, Offset, TopicPartition};
 
 use super::disk::{Fault, MemoryDisk};
 use super::{DATA_DIR, ManualClock, model};
-use crate::{Broker, Clock, Settings, StorageError};
+use crate::{Isolation, Broker, Clock, Settings, StorageError};
 
-struct Rig {
-    broker: Broker,
-    disk: MemoryDisk,
-    clock: Arc<ManualClock>,
+pub(super) struct Rig {
+    pub broker: Broker,
+    pub disk: MemoryDisk,
+    pub clock: Arc<ManualClock>,
 }
 
 impl Rig {
-    async fn new(settings: Settings, spec: TopicSpec) -> Self {
+    pub async fn new(settings: Settings, spec: TopicSpec) -> Self {
         let (disk, clock) = (MemoryDisk::new(0), Arc::new(ManualClock::default()));
         let broker = Broker::open_with(Path::new(DATA_DIR), Arc::new(disk.clone()), clock.clone(), settings).unwrap();
         broker.ensure_topic(&spec).await.unwrap();
@@ -27,26 +27,26 @@ impl Rig {
         Self { broker, disk, clock }
     }
 
-    async fn commit(&self, transaction: Transaction) -> acequia_sdk::Result<()> {
+    pub async fn commit(&self, transaction: Transaction) -> acequia_sdk::Result<()> {
         self.broker.log().producer("rig").await?.commit(transaction).await?.await
     }
 
-    fn end(&self) -> i64 {
+    pub fn end(&self) -> i64 {
         self.broker.partition(&at(0)).unwrap().bounds().end.0
     }
 
-    fn offsets(&self) -> Vec<usize> {
+    pub fn offsets(&self) -> Vec<usize> {
         model::read_all(&self.broker.0.store, &self.broker.partition(&at(0)).unwrap()).unwrap().into_keys().collect()
     }
 
-    async fn clean_after(&self, time: Duration, done: impl Fn() -> bool) {
+    pub async fn clean_after(&self, time: Duration, done: impl Fn() -> bool) {
         self.clock.advance(time);
         self.broker.0.store.cleaner_bell.ring();
         until(done).await;
     }
 }
 
-fn at(partition: i32) -> TopicPartition {
+pub(super) fn at(partition: i32) -> TopicPartition {
     TopicPartition::new("t", partition)
 }
 
@@ -56,7 +56,7 @@ fn record(partition: i32, key: u8, value: Option<&[u8]>) -> (TopicPartition, Bat
     (at(partition), batch)
 }
 
-fn one() -> Transaction {
+pub(super) fn one() -> Transaction {
     vec![record(0, 0, Some(b"value"))]
 }
 
@@ -79,7 +79,7 @@ async fn a_commit_to_a_thousand_partitions_takes_one_sync_and_outlasts_its_check
     rig.disk.state().cut_power();
     let broker = Broker::open_with(Path::new(DATA_DIR), Arc::new(rig.disk), rig.clock, Settings::default()).unwrap();
     for partition in &broker.topic("t").unwrap().partitions {
-        assert_eq!(broker.read(partition, Offset(0), 0).await.unwrap().next, Offset(1));
+        assert_eq!(broker.read(partition, Offset(0), 0, Isolation::Uncommitted).await.unwrap().next, Offset(1));
     }
 }
 
@@ -170,7 +170,7 @@ async fn records_expire_unless_held_and_a_reader_is_told_of_the_gap() {
     rig.broker.log().set_holds("owner", Vec::new()).await.unwrap();
     rig.clean_after(Duration::ZERO, || !rig.disk.state().files().iter().any(|path| path.starts_with("/data/topics")))
         .await;
-    let error = rig.broker.read(&unheld, Offset(0), 0).await.unwrap_err();
+    let error = rig.broker.read(&unheld, Offset(0), 0, Isolation::Uncommitted).await.unwrap_err();
     assert!(matches!(error, StorageError::OffsetOutOfRange { .. }));
     rig.commit(one()).await.unwrap();
     assert_eq!(rig.offsets(), [1]);

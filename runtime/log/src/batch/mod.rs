@@ -2,6 +2,7 @@
 
 mod compression;
 mod header;
+mod marker;
 mod reader;
 mod rewrite;
 mod varint;
@@ -9,6 +10,7 @@ mod writer;
 
 pub use compression::Compression;
 pub use header::{HEADER_BYTES, Header, set_base_offset};
+pub use marker::marker;
 pub use reader::{RecordBatch, RecordHeaders, Records, StoredRecord, batches};
 pub use writer::BatchWriter;
 

@@ -1,6 +1,6 @@
 //! Rebuilds a batch from some of its records, as compaction does.
 
-use super::{HEADER_BYTES, Header, RecordBatch, StoredRecord, varint};
+use super::{Compression, HEADER_BYTES, Header, RecordBatch, StoredRecord, varint};
 
 /// The base timestamp is the time after which the batch's tombstones may be removed.
 const DELETE_HORIZON: i16 = 1 << 6;
@@ -31,8 +31,11 @@ impl RecordBatch<'_> {
             body.extend_from_slice(rest);
         }
         let mut batch = vec![0; HEADER_BYTES];
-        self.header.compression.compress(&body, &mut batch);
+        // Some clients do not expect a codec's framing around no records.
+        let compression = if kept.is_empty() { Compression::None } else { self.header.compression };
+        compression.compress(&body, &mut batch);
         let header = Header {
+            compression,
             flags: self.header.flags & !DELETE_HORIZON | delete_horizon_ms.map_or(0, |_| DELETE_HORIZON),
             base_timestamp_ms,
             max_timestamp_ms: times().max().unwrap_or(self.header.max_timestamp_ms),

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use acequia_broker::{Broker, LEADER_EPOCH, Partition, StorageError, Timed};
+use acequia_broker::{Broker, Isolation, LEADER_EPOCH, Partition, StorageError, Timed};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
@@ -38,12 +38,12 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
             *mentions.entry((&topic.name, partition.partition_index)).or_default() += 1;
         }
     }
-    let mut response = ListOffsetsResponse::default();
+    let (mut response, isolation) = (ListOffsetsResponse::default(), super::fetch::isolation(asked.isolation_level));
     for topic in &asked.topics {
         let mut answered = ListOffsetsTopicResponse::default().with_name(topic.name.clone());
         for partition in &topic.partitions {
             let found = match mentions[&(&topic.name, partition.partition_index)] {
-                1 => find(context, &topic.name, partition, request.version).await,
+                1 => find(context, &topic.name, partition, isolation, request.version).await,
                 _ => Err(ResponseError::InvalidRequest),
             };
             answered.partitions.push(report(found, request.version).with_partition_index(partition.partition_index));
@@ -57,16 +57,21 @@ async fn find(
     context: &Context,
     topic: &str,
     asked: &ListOffsetsPartition,
+    isolation: Isolation,
     version: i16,
 ) -> Result<Option<Timed>, ResponseError> {
     let partition =
         partition_at_epoch(&*context.topic(topic, None)?, asked.partition_index, asked.current_leader_epoch)?;
     let untimed = |offset| Ok(Some(Timed { offset, timestamp_ms: -1 }));
+    let visible = |found: Result<Option<Timed>, StorageError>| {
+        let found = found.map_err(|error| code_of(&error))?;
+        Ok(found.filter(|found| found.offset < partition.visible_end(isolation)))
+    };
     match (asked.timestamp, version) {
-        (0.., _) => context.broker.find_time(&partition, asked.timestamp).await.map_err(|error| code_of(&error)),
-        (LATEST, _) => untimed(partition.bounds().end),
+        (0.., _) => visible(context.broker.find_time(&partition, asked.timestamp).await),
+        (LATEST, _) => untimed(partition.visible_end(isolation)),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => untimed(partition.bounds().start),
-        (NEWEST_RECORD, 7..) => newest_record(&context.broker, &partition).await.map_err(|error| code_of(&error)),
+        (NEWEST_RECORD, 7..) => visible(newest_record(&context.broker, &partition).await),
         (LATEST_TIERED, 9..) | (EARLIEST_PENDING_UPLOAD, 11..) => Ok(None),
         _ => Err(ResponseError::UnsupportedVersion),
     }

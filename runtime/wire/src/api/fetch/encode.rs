@@ -1,5 +1,6 @@
 //! Writes a Fetch reply field by field, because the generated encoder would copy every batch.
 
+use acequia_broker::{Aborted, Isolation};
 use bytes::{BufMut, Bytes};
 use kafka_protocol::messages::FetchRequest;
 
@@ -42,24 +43,40 @@ struct Encoder {
 
 impl Encoder {
     fn partition(&mut self, index: i32, slot: Slot) {
-        let (error_code, start, end, batches) = match slot.partition.map(|partition| partition.bounds()) {
-            Ok(bounds) => (0, bounds.start.0, bounds.end.0, slot.batches),
-            Err(error) => (error.code(), -1, -1, Vec::new()),
+        let (error_code, [stable, start, end], batches, aborts) = match slot.partition {
+            Ok(partition) => {
+                // Both only grow, so in this order the last stable offset is never past the end.
+                let (stable, bounds) = (partition.visible_end(Isolation::Committed), partition.bounds());
+                (0, [stable.0, bounds.start.0, bounds.end.0], slot.batches, slot.aborts)
+            }
+            Err(error) => (error.code(), [-1; 3], Vec::new(), Vec::new()),
         };
         self.reply.tail.put_i32(index);
         self.reply.tail.put_i16(error_code);
         self.reply.tail.put_i64(end); // high_watermark
-        self.reply.tail.put_i64(end); // last_stable_offset: a commit is stored whole, so no transaction is ever open.
+        self.reply.tail.put_i64(stable);
         if self.version >= 5 {
             self.reply.tail.put_i64(start);
         }
-        self.length(0); // aborted_transactions
+        self.aborts(aborts);
         if self.version >= 11 {
             self.reply.tail.put_i32(-1); // preferred_read_replica
         }
         self.length(batches.iter().map(Bytes::len).sum());
         batches.into_iter().for_each(|batches| self.reply.share(batches));
         self.end_structure();
+    }
+
+    /// Some clients rely on the order of first offsets.
+    fn aborts(&mut self, mut aborts: Vec<Aborted>) {
+        aborts.sort_unstable_by_key(|aborted| aborted.first);
+        aborts.dedup();
+        self.length(aborts.len());
+        for aborted in aborts {
+            self.reply.tail.put_i64(aborted.producer_id);
+            self.reply.tail.put_i64(aborted.first.0);
+            self.end_structure();
+        }
     }
 
     /// Of an array or of bytes.

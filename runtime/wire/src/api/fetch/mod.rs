@@ -5,7 +5,7 @@ mod encode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use acequia_broker::{Broker, Partition};
+use acequia_broker::{Aborted, Isolation, Partition, StorageError};
 use acequia_sdk::{Offset, TopicId};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::{Api, Context, Handler, REQUEST_MAX_BYTES, code_of, partition_at_epoch};
 use crate::frame::{Hangup, Reply, Request};
+use crate::memory::Share;
 
 pub(super) const FETCH: Api = Api {
     key: ApiKey::Fetch,
@@ -25,7 +26,7 @@ pub(super) const FETCH: Api = Api {
 
 const TOPIC_IDS_FROM: i16 = 13;
 const RECORDS_MAX_BYTES: usize = 16 << 20;
-/// A client that leaves during a wait is noticed only at its end.
+/// Bounds how long a fetch that waits for more holds what it has read.
 const WAIT_MAX: Duration = Duration::from_secs(30);
 
 /// One partition of the request, and what has been read from it so far.
@@ -34,6 +35,7 @@ struct Slot {
     next: Offset,
     room_bytes: usize,
     batches: Vec<Bytes>,
+    aborts: Vec<Aborted>,
 }
 
 async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup> {
@@ -44,16 +46,23 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
         return Ok(request.reply(&refusal));
     }
     let deadline = Instant::now() + Duration::from_millis(amount(asked.max_wait_ms) as u64).min(WAIT_MAX);
-    let slots = slots(context, &asked, request.version);
-    let mut fetch = Fetch { slots, size_bytes: 0, room_bytes: amount(asked.max_bytes).min(RECORDS_MAX_BYTES) };
-    while fetch.read(&context.broker).await == Reached::End && fetch.size_bytes < amount(asked.min_bytes) {
+    let (slots, isolation) = (slots(context, &asked, request.version), isolation(asked.isolation_level));
+    let held = context.listener.memory.replies.hold(0);
+    let mut fetch = Fetch { slots, isolation, held, size_bytes: 0, room_bytes: amount(asked.max_bytes).min(RECORDS_MAX_BYTES) };
+    while fetch.read(context).await == Reached::End && fetch.size_bytes < amount(asked.min_bytes) {
         // Even a timer that is already due costs up to a millisecond.
         if asked.max_wait_ms <= 0 {
             break;
         }
-        let Ok(Ok(())) = timeout_at(deadline, context.broker.wait_for_data(&fetch.positions())).await else { break };
+        // After a topic is deleted, one more read finds out which.
+        let waited = timeout_at(deadline, context.broker.wait_for_data(&fetch.positions(), isolation)).await;
+        let Ok(Ok(()) | Err(StorageError::Deleted)) = waited else { break };
     }
     Ok(encode::reply(&request, &asked, fetch.slots))
+}
+
+pub(super) fn isolation(level: i8) -> Isolation {
+    if level == 0 { Isolation::Uncommitted } else { Isolation::Committed }
 }
 
 fn amount(number: i32) -> usize {
@@ -70,44 +79,49 @@ fn slots(context: &Context, asked: &FetchRequest, version: i16) -> Vec<Slot> {
             next: Offset(asked.fetch_offset),
             room_bytes: amount(asked.partition_max_bytes),
             batches: Vec::new(),
+            aborts: Vec::new(),
         }));
     }
     slots
 }
 
-struct Fetch {
+struct Fetch<'a> {
     slots: Vec<Slot>,
+    isolation: Isolation,
+    held: Share<'a>,
     size_bytes: usize,
     room_bytes: usize,
 }
 
 #[derive(PartialEq)]
 enum Reached {
-    /// Every partition is read to its end, so waiting may bring more.
+    /// Every partition is read as far as it may be, so waiting may bring more.
     End,
     /// A byte limit or an error, which the client should hear of at once.
     Obstacle,
 }
 
-impl Fetch {
+impl Fetch<'_> {
     /// Adds what each partition has gained since the last call.
-    async fn read(&mut self, broker: &Broker) -> Reached {
+    async fn read(&mut self, context: &Context) -> Reached {
         let mut reached = if self.slots.is_empty() { Reached::Obstacle } else { Reached::End };
         for slot in &mut self.slots {
             let Ok(partition) = &slot.partition else {
                 reached = Reached::Obstacle;
                 continue;
             };
-            if slot.next == partition.bounds().end {
+            if partition.is_exhausted(slot.next, self.isolation) {
                 continue;
             }
             // The first batch of a reply goes whatever its size, or a client could never get past it.
-            let (is_first, limit_bytes) = (self.size_bytes == 0, slot.room_bytes.min(self.room_bytes));
+            let is_first = self.size_bytes == 0;
+            let limit_bytes = slot.room_bytes.min(self.room_bytes).min(context.listener.memory.replies.free_bytes());
             if limit_bytes == 0 && !is_first {
                 reached = Reached::Obstacle;
                 continue;
             }
-            match broker.read(partition, slot.next, limit_bytes).await {
+            let end = partition.visible_end(self.isolation);
+            match context.broker.read(partition, slot.next, limit_bytes, self.isolation).await {
                 Err(error) => (slot.partition, reached) = (Err(code_of(&error)), Reached::Obstacle),
                 Ok(chunk) => {
                     let size_bytes = chunk.batches.len();
@@ -115,10 +129,12 @@ impl Fetch {
                     self.room_bytes = self.room_bytes.saturating_sub(size_bytes);
                     if is_first || size_bytes <= limit_bytes {
                         self.size_bytes += size_bytes;
+                        self.held.grow(size_bytes);
                         (slot.next, slot.room_bytes) = (chunk.next, slot.room_bytes.saturating_sub(size_bytes));
                         slot.batches.push(chunk.batches);
+                        slot.aborts.extend(chunk.aborts.list());
                     }
-                    if slot.next < chunk.bounds.end {
+                    if slot.next < end {
                         reached = Reached::Obstacle;
                     }
                 }

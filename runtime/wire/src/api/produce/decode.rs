@@ -13,6 +13,7 @@ const ENTRIES_MAX: usize = 25_000;
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 pub(super) struct Asked {
+    pub has_transactional_id: bool,
     pub acks: i16,
     pub topics: Vec<AskedTopic>,
 }
@@ -27,12 +28,12 @@ pub(super) struct AskedTopic {
 
 pub(super) fn request(body: Bytes, version: i16) -> Result<Asked> {
     let mut decoder = Decoder { body, version, entries: 0 };
-    decoder.string()?; // transactional_id
+    let has_transactional_id = !decoder.string()?.is_empty();
     let acks = decoder.body.try_get_i16()?;
     decoder.body.try_get_i32()?; // timeout_ms, which is for replicas
     let topics = decoder.structures(Decoder::topic)?;
     decoder.end_structure()?;
-    Ok(Asked { acks, topics })
+    Ok(Asked { has_transactional_id, acks, topics })
 }
 
 struct Decoder {

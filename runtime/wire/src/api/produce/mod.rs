@@ -5,16 +5,18 @@ mod validate;
 
 use std::sync::Arc;
 
-use acequia_broker::{Partition, StorageError, Topic};
-use acequia_sdk::Offset;
+use acequia_broker::{Partition, ProducerError, StorageError, Stored, Topic};
+use acequia_log::batch::{Compression, Header};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::produce_response::{PartitionProduceResponse, TopicProduceResponse};
+use kafka_protocol::messages::produce_response::{
+    BatchIndexAndErrorMessage, PartitionProduceResponse, TopicProduceResponse,
+};
 use kafka_protocol::messages::{ApiKey, ProduceResponse, TopicName};
 
 use self::decode::{Asked, AskedTopic};
 use self::validate::Validator;
-use super::{Api, Context, Handler, Started, code_of};
+use super::{Api, Context, Handler, Started, code_of, transactions};
 use crate::frame::{Hangup, Request};
 
 pub(super) const PRODUCE: Api = Api {
@@ -22,23 +24,35 @@ pub(super) const PRODUCE: Api = Api {
     versions: 3..=13,
     request_max_bytes: 16 << 20,
     differences: &[
-        "Idempotent and transactional batches are refused.",
         "Every write is synced to disk, whatever `acks` says.",
-        "A batch keeps the codec that its producer chose.",
+        "Of a batch's bad records, only the first is named.",
+        "A transactional batch needs AddPartitionsToTxn first, at every version.",
     ],
     handler: Handler::Overlapping(|context, request| Box::pin(start(context, request))),
 };
+
+/// Up to this size, checking batches that need no codec takes less time than handing them to another thread.
+const INLINE_MAX_BYTES: usize = 1 << 20;
 
 /// Why a partition's batch was not stored.
 #[derive(Clone, Debug)]
 struct Refusal {
     code: ResponseError,
     reason: String,
+    /// The place in the batch of the record that is at fault.
+    record: Option<i32>,
 }
 
 impl Refusal {
     fn new(code: ResponseError, reason: impl ToString) -> Self {
-        Self { code, reason: reason.to_string() }
+        Self { code, reason: reason.to_string(), record: None }
+    }
+
+    fn of(error: ProducerError) -> Result<Self, Hangup> {
+        match error {
+            ProducerError::Storage(error) => Ok(error.into()),
+            error => Ok(Self::new(transactions::error_of(&error, false)?, error)),
+        }
     }
 }
 
@@ -48,33 +62,38 @@ impl From<StorageError> for Refusal {
     }
 }
 
-/// A batch for a partition that exists and may be written.
-struct Addressed {
+/// A partition that exists and may be written.
+struct Target {
+    topic: Arc<Topic>,
     partition: Arc<Partition>,
-    needs_keys: bool,
-    records: Bytes,
 }
 
+type Addressed = Result<(Target, Bytes), Refusal>;
+
 /// A partition whose batch passed, or why it did not.
-type Verdict = Result<Arc<Partition>, Refusal>;
+type Verdict = Result<Target, Refusal>;
 
 async fn start(context: &Context, mut request: Request) -> Result<Started, Hangup> {
     let asked = request.decode_with(decode::request)?;
     let (acks, mut response) = (asked.acks, outline(&asked));
-    let (addressed, validator) = (address(context, asked), Validator::new(request.version));
-    // Unpacking may take long enough to hold up the other connections of this thread.
-    let checked = tokio::task::spawn_blocking(move || check(addressed, validator));
-    let (verdicts, batches) = checked.await.map_err(std::io::Error::other)?;
-    let appending = if batches.is_empty() { None } else { Some(context.broker.append(batches).await) };
+    let validator = Validator::new(request.version, asked.has_transactional_id);
+    let addressed = address(context, asked);
+    let (verdicts, batches) = if is_quick(&addressed) {
+        check(addressed, validator)
+    } else {
+        // A codec may take long enough to hold up the other connections of this thread.
+        context.listener.memory.unpack(move || check(addressed, validator)).await?
+    };
+    let producing =
+        if batches.is_empty() { None } else { Some(context.broker.produce(context.session.clone(), batches).await) };
 
     Ok(Box::pin(async move {
-        let stored = match appending {
+        let stored = match producing {
             None => Ok(Vec::new()),
-            Some(Ok(appending)) => appending.await,
+            Some(Ok(producing)) => producing.outcome().await,
             Some(Err(error)) => Err(error),
         };
-        let first_refusal = fill(&mut response, verdicts, stored);
-        match (acks, first_refusal) {
+        match (acks, fill(&mut response, verdicts, stored)?) {
             (0, None) => Ok(None),
             (0, Some(refusal)) => Err(Hangup::Unacknowledged(refusal.reason)),
             _ => Ok(Some(request.reply(&response))),
@@ -96,7 +115,7 @@ fn outline(asked: &Asked) -> ProduceResponse {
 }
 
 /// Gives one entry for each partition of the request.
-fn address(context: &Context, asked: Asked) -> Vec<Result<Addressed, Refusal>> {
+fn address(context: &Context, asked: Asked) -> Vec<Addressed> {
     let mut addressed = Vec::new();
     for topic in asked.topics {
         let found = match asked.acks {
@@ -105,8 +124,7 @@ fn address(context: &Context, asked: Asked) -> Vec<Result<Addressed, Refusal>> {
         };
         addressed.extend(topic.partitions.into_iter().map(|(index, records)| {
             let topic = found.clone()?;
-            let needs_keys = topic.config.compacts;
-            Ok(Addressed { partition: topic.partition(index)?.clone(), needs_keys, records })
+            Ok((Target { partition: topic.partition(index)?.clone(), topic }, records))
         }));
     }
     addressed
@@ -114,20 +132,29 @@ fn address(context: &Context, asked: Asked) -> Vec<Result<Addressed, Refusal>> {
 
 fn writable_topic(context: &Context, asked: &AskedTopic) -> Result<Arc<Topic>, Refusal> {
     let topic = context.topic(&asked.name, asked.id).map_err(|code| Refusal::new(code, "the topic does not exist"))?;
-    if topic.is_internal() || context.protected.iter().any(|name| **name == *topic.name) {
+    if context.is_reserved(&topic) {
         return Err(Refusal::new(ResponseError::InvalidTopicException, "only Acequia writes to this topic"));
     }
     Ok(topic)
 }
 
+fn is_quick(addressed: &[Addressed]) -> bool {
+    let batches = || addressed.iter().flatten();
+    let is_plain = |(target, records): &(Target, Bytes)| {
+        let given = Header::parse(records).ok().map(|header| header.compression);
+        given.into_iter().chain(target.topic.config.compression).all(|codec| codec == Compression::None)
+    };
+    batches().map(|(_, records)| records.len()).sum::<usize>() <= INLINE_MAX_BYTES && batches().all(is_plain)
+}
+
 type Commit = Vec<(Arc<Partition>, Vec<u8>)>;
 
-fn check(addressed: Vec<Result<Addressed, Refusal>>, mut validator: Validator) -> (Vec<Verdict>, Commit) {
+fn check(addressed: Vec<Addressed>, mut validator: Validator) -> (Vec<Verdict>, Commit) {
     let mut commit = Vec::new();
     let verdicts = addressed.into_iter().map(|entry| {
-        let Addressed { partition, needs_keys, records } = entry?;
-        commit.push((partition.clone(), validator.accept(&records, needs_keys)?));
-        Ok(partition)
+        let (target, records) = entry?;
+        commit.push((target.partition.clone(), validator.accept(&records, &target.topic.config)?));
+        Ok(target)
     });
     (verdicts.collect(), commit)
 }
@@ -136,24 +163,30 @@ fn check(addressed: Vec<Result<Addressed, Refusal>>, mut validator: Validator) -
 fn fill(
     response: &mut ProduceResponse,
     verdicts: Vec<Verdict>,
-    stored: Result<Vec<Offset>, StorageError>,
-) -> Option<Refusal> {
-    let mut offsets = stored.map(Vec::into_iter).map_err(Refusal::from);
-    let mut first_refusal = None;
+    stored: Result<Vec<Result<Stored, ProducerError>>, ProducerError>,
+) -> Result<Option<Refusal>, Hangup> {
+    let (mut stored, mut first_refusal) = (stored.map(Vec::into_iter), None);
+    let mut next = || stored.as_mut().map_err(|error| error.clone())?.next().expect("each batch has an outcome");
     let answers = response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
     for (answer, verdict) in answers.zip(verdicts) {
-        let outcome = verdict.and_then(|partition| {
-            let offset = offsets.as_mut().map_err(|refusal| refusal.clone())?.next();
-            Ok((offset.expect("the broker gives an offset for each batch"), partition.bounds().start))
-        });
-        match outcome {
-            Ok((offset, start)) => (answer.base_offset, answer.log_start_offset) = (offset.0, start.0),
-            Err(refusal) => {
-                (answer.base_offset, answer.error_code) = (-1, refusal.code.code());
-                answer.error_message = Some(refusal.reason.clone().into());
-                first_refusal.get_or_insert(refusal);
+        let refusal = match verdict.map(|target| (next(), target)) {
+            Err(refusal) => refusal,
+            Ok((Err(error), target)) => {
+                // Clients tell from it whether retention has taken their earlier batches.
+                answer.log_start_offset = target.partition.bounds().start.0;
+                Refusal::of(error)?
             }
-        }
+            Ok((Ok(stored), Target { topic, partition })) => {
+                (answer.base_offset, answer.log_start_offset) = (stored.offset.0, partition.bounds().start.0);
+                answer.log_append_time_ms = if topic.config.uses_log_append_time { stored.timestamp_ms } else { -1 };
+                continue;
+            }
+        };
+        (answer.base_offset, answer.error_code) = (-1, refusal.code.code());
+        answer.error_message = Some(refusal.reason.clone().into());
+        let named = BatchIndexAndErrorMessage::default().with_batch_index_error_message(answer.error_message.clone());
+        answer.record_errors.extend(refusal.record.map(|index| named.with_batch_index(index)));
+        first_refusal.get_or_insert(refusal);
     }
-    first_refusal
+    Ok(first_refusal)
 }
