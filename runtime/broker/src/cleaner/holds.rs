@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use acequia_log::{GroupOffset, TopicSelector};
+use acequia_log::TopicSelector;
 use acequia_sdk::{Offset, TopicPartition};
 
 use crate::error::Result;
@@ -20,7 +20,7 @@ struct Hold {
     group: String,
     topics: TopicSelector,
     /// Read when first needed, which in most rounds is never.
-    offsets: Option<BTreeMap<TopicPartition, GroupOffset>>,
+    offsets: Option<BTreeMap<TopicPartition, Offset>>,
 }
 
 impl<'a> Holds<'a> {
@@ -49,9 +49,9 @@ impl<'a> Holds<'a> {
         for hold in self.holds.iter_mut().filter(|hold| hold.topics.matches(&partition.topic)) {
             let offsets = match &hold.offsets {
                 Some(offsets) => offsets,
-                None => hold.offsets.insert(self.store.group_offsets(&hold.group)?),
+                None => hold.offsets.insert(self.store.consumed(&hold.group)?),
             };
-            let next = offsets.get(partition).map_or(Offset(0), |offset| offset.next);
+            let next = offsets.get(partition).copied().unwrap_or_default();
             if slowest.as_ref().is_none_or(|(_, least)| next < *least) {
                 slowest = Some((hold.group.clone(), next));
             }

@@ -3,16 +3,16 @@
 //! A partition with a position is either in the `ready` queue or watched, so a poll costs the same however many
 //! partitions are idle.
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 
 use acequia_log::{Consumer, Event, GroupOffset, Subscription};
 use acequia_sdk::{Error, Offset, Result, TopicId, TopicPartition, async_trait};
 use tokio::sync::watch;
 
-use crate::{Broker, Topic};
 use crate::membership::Seat;
 use crate::partition::{Isolation, Partition, Signal};
+use crate::{Broker, Topic};
 
 pub(super) struct EmbeddedConsumer {
     broker: Broker,
@@ -24,8 +24,6 @@ pub(super) struct EmbeddedConsumer {
     /// By token. None is used twice, so a late signal cannot be taken for another partition's.
     assigned: HashMap<usize, Assigned>,
     next_token: usize,
-    /// What the last poll has taken away.
-    revoked: HashSet<TopicPartition>,
     tokens: HashMap<TopicPartition, usize>,
     ready: VecDeque<usize>,
     signal: Arc<Signal>,
@@ -57,7 +55,6 @@ impl EmbeddedConsumer {
             seen_topics: HashMap::new(),
             assigned: HashMap::new(),
             next_token: 0,
-            revoked: HashSet::new(),
             tokens: HashMap::new(),
             ready: VecDeque::new(),
             signal: Arc::default(),
@@ -77,14 +74,14 @@ impl EmbeddedConsumer {
 
     fn revoke(&mut self) -> Option<Event> {
         let deleted = self.assigned.extract_if(|_, assigned| assigned.partition.check_exists().is_err());
-        self.revoked = deleted.map(|(_, assigned)| assigned.partition.name.clone()).collect();
-        if self.revoked.is_empty() {
+        let revoked: Vec<_> = deleted.map(|(_, assigned)| assigned.partition.name.clone()).collect();
+        if revoked.is_empty() {
             return None;
         }
         self.tokens.retain(|_, token| self.assigned.contains_key(token));
         self.ready.retain(|token| self.assigned.contains_key(token));
         self.topics_changed.mark_changed();
-        Some(Event::Revoked(self.revoked.iter().cloned().collect()))
+        Some(Event::Revoked(revoked))
     }
 
     fn assign(&mut self, topics: &[Arc<Topic>]) -> Option<Event> {
@@ -96,6 +93,7 @@ impl EmbeddedConsumer {
             if known == topic.partitions.len() || !wanted.matches(&topic.name) {
                 continue;
             }
+            self.seat.topic_ids.insert(topic.name.clone(), topic.id);
             for (slot, partition) in (topic.first_slot..).zip(&topic.partitions).skip(known) {
                 if slot % u64::from(*member_count) == u64::from(*member_index) {
                     added.push((partition.name.clone(), topic.id));
@@ -112,7 +110,8 @@ impl EmbeddedConsumer {
     /// Puts the partition at the back of the queue or, if it is read to its end, has it watched.
     fn schedule(&mut self, token: usize) {
         let Some(assigned) = self.assigned.get_mut(&token) else { return };
-        if !assigned.is_ready && !assigned.partition.watch(assigned.position, Isolation::Committed, &self.signal, token) {
+        if !assigned.is_ready && !assigned.partition.watch(assigned.position, Isolation::Committed, &self.signal, token)
+        {
             assigned.is_ready = true;
             self.ready.push_back(token);
         }
@@ -178,12 +177,7 @@ impl Consumer for EmbeddedConsumer {
         Ok(())
     }
 
-    async fn commit(&mut self, mut offsets: BTreeMap<TopicPartition, GroupOffset>) -> Result<()> {
-        // An offset in a deleted topic would release the records of the next topic with its name.
-        offsets.retain(|name, _| match self.tokens.get(name) {
-            Some(token) => self.assigned[token].partition.check_exists().is_ok(),
-            None => !self.revoked.contains(name),
-        });
+    async fn commit(&mut self, offsets: BTreeMap<TopicPartition, GroupOffset>) -> Result<()> {
         Ok(self.seat.commit(offsets).await?)
     }
 }

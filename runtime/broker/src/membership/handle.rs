@@ -1,17 +1,16 @@
-//! What the Kafka protocol server and the embedded log call. Each call returns once its effect is durable.
+//! What the Kafka protocol server calls. Each call returns once its effect is durable.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use acequia_log::batch::{BatchWriter, Compression};
-use acequia_log::{GroupOffset, Retention, TopicSpec};
-use acequia_sdk::{Error, TopicPartition};
+use acequia_log::{Retention, TopicSpec};
+use acequia_sdk::TopicPartition;
 use tokio::sync::oneshot::Receiver;
 use uuid::Uuid;
 
 use super::coordinator::{Coordinator, Ticket};
 use super::driver::{Driver, TOPIC, home};
-use super::settings::STRING_MAX_BYTES;
 use super::{
     Caller, Committed, Fetched, GroupError, GroupListing, GroupSettings, GroupSummary, Join, JoinReply, Now, Sync,
     Synced,
@@ -24,7 +23,7 @@ use crate::{Broker, StorageError};
 const SEGMENT_BYTES: u32 = 1 << 20;
 
 #[derive(Clone, Copy)]
-pub struct Groups<'a>(&'a Broker);
+pub struct Groups<'a>(pub(super) &'a Broker);
 
 /// Offsets for a transaction to write.
 pub struct Staged {
@@ -161,29 +160,7 @@ impl<'a> Groups<'a> {
         }
     }
 
-    /// From now on, a group with a hold is its sink's, even while that sink is not running.
-    pub(crate) fn note_worker(self) {
-        Driver::with(self.store(), |coordinator, _| coordinator.note_worker());
-    }
-
-    /// Lets the offsets of a group whose hold has gone start to expire.
-    pub(crate) fn note_holds(self) {
-        Driver::with(self.store(), |_, _| {});
-    }
-
-    /// Keeps clients out of a group for as long as a consumer in this process has the seat.
-    pub(crate) fn seat(self, group: &str) -> acequia_sdk::Result<Seat> {
-        if group.len() > STRING_MAX_BYTES {
-            return Err(Error::needs_operator(GroupError::InvalidGroupId).hint("choose a shorter `group`"));
-        }
-        Driver::with(self.store(), |coordinator, _| coordinator.add_consumer(group)).map_err(|_| {
-            Error::transient(format!("Kafka clients are using the group `{group}`"))
-                .hint("stop them, or give the sink another `group`")
-        })?;
-        Ok(Seat { broker: self.0.clone(), group: group.into() })
-    }
-
-    fn store(self) -> &'a Store {
+    pub(super) fn store(self) -> &'a Store {
         &self.0.0.store
     }
 
@@ -193,7 +170,7 @@ impl<'a> Groups<'a> {
     }
 
     /// Comes before whatever may be the first to write.
-    async fn prepare(self, group: &str) -> Result<(), StorageError> {
+    pub(super) async fn prepare(self, group: &str) -> Result<(), StorageError> {
         if self.0.topic(TOPIC).is_none() {
             self.0.ensure_any_topic(&spec(self.settings())).await?;
         }
@@ -205,7 +182,7 @@ impl<'a> Groups<'a> {
         offsets.into_iter().filter(|(partition, _)| self.0.topic(&partition.topic).is_some()).collect()
     }
 
-    async fn change<T>(self, work: impl FnOnce(&mut Coordinator, Now) -> T) -> Result<T, StorageError> {
+    pub(super) async fn change<T>(self, work: impl FnOnce(&mut Coordinator, Now) -> T) -> Result<T, StorageError> {
         let (outcome, receipts) = Driver::change(self.store(), &self.0.0.queue, work);
         for receipt in receipts {
             self.receive(receipt).await??;
@@ -229,41 +206,5 @@ pub(crate) fn spec(settings: &GroupSettings) -> TopicSpec {
         compression: Compression::None,
         segment_bytes: Some(SEGMENT_BYTES),
         ..TopicSpec::new(TOPIC)
-    }
-}
-
-/// An embedded consumer's claim on its group.
-pub(crate) struct Seat {
-    broker: Broker,
-    group: String,
-}
-
-impl Seat {
-    pub async fn commit(&self, offsets: BTreeMap<TopicPartition, GroupOffset>) -> Result<(), StorageError> {
-        let too_long = |(partition, offset): (&TopicPartition, &GroupOffset)| {
-            partition.topic.len().max(offset.metadata.len()) > STRING_MAX_BYTES
-        };
-        if offsets.iter().any(too_long) {
-            return Err(StorageError::InvalidBatch(format!("an offset's metadata is over {STRING_MAX_BYTES} bytes")));
-        }
-        let groups = self.broker.groups();
-        groups.prepare(&self.group).await?;
-        groups.change(|coordinator, now| coordinator.commit_for_sink(&self.group, offsets, now)).await
-    }
-}
-
-impl Drop for Seat {
-    fn drop(&mut self) {
-        Driver::with(&self.broker.0.store, |coordinator, now| coordinator.remove_consumer(&self.group, now));
-    }
-}
-
-impl Store {
-    /// A group's durable offsets, for its sink and for retention.
-    pub fn group_offsets(&self, group: &str) -> Result<BTreeMap<TopicPartition, GroupOffset>, StorageError> {
-        Driver::check(self, group)?;
-        let fetched = Driver::with(self, |coordinator, _| coordinator.fetch(group, None, false)).into_iter();
-        let offset = |Committed { next, metadata, .. }| GroupOffset { next, metadata };
-        Ok(fetched.filter_map(|(partition, fetched)| Some((partition, offset(fetched.ok()??)))).collect())
     }
 }

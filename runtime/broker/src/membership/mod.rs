@@ -11,6 +11,7 @@ mod handle;
 mod messages;
 mod offsets;
 mod record;
+mod seat;
 mod settings;
 #[cfg(test)]
 pub(crate) mod tests;
@@ -18,12 +19,12 @@ pub(crate) mod tests;
 pub use coordinator::Fetched;
 pub(crate) use driver::{Driver, TOPIC};
 pub use error::GroupError;
-pub(crate) use handle::Seat;
 pub use handle::{Groups, Staged, StagedHold};
 pub use messages::{
     Caller, Committed, GroupListing, GroupState, GroupSummary, Join, JoinReply, Joined, MemberSummary, Profile,
     Protocol, Sync, Synced,
 };
+pub(crate) use seat::Seat;
 pub use settings::GroupSettings;
 pub(crate) use settings::Now;
 #[cfg(test)]

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use acequia_log::batch::BatchWriter;
-use acequia_sdk::{Offset, TopicPartition};
+use acequia_sdk::{Offset, TopicId, TopicPartition};
 use bytes::{Buf, BufMut, Bytes, TryGetError};
+use uuid::Uuid;
 
 use super::{Committed, GroupState, GroupSummary, MemberSummary};
 
@@ -12,8 +13,10 @@ const OFFSET_KEY: i16 = 1;
 const GROUP_KEY: i16 = 2;
 /// The last version without tagged fields, which every lag monitor reads.
 const VALUE_VERSION: i16 = 3;
-/// The only version of an offset that has room for a time of expiry.
 const EXPIRING_OFFSET_VERSION: i16 = 1;
+const TAGGED_OFFSET_VERSION: i16 = 4;
+/// One tagged field, with tag 0 and 16 bytes.
+const TOPIC_ID_TAG: &[u8] = &[1, 0, 16];
 /// What an offset or a member costs in memory beside its strings, roughly.
 const ENTRY_BYTES: usize = 192;
 
@@ -28,8 +31,19 @@ pub(crate) enum Record {
 pub(crate) struct Stamped {
     pub committed: Committed,
     pub committed_ms: i64,
+    pub extra: Extra,
+}
+
+/// No version of an offset's record has room for both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Extra {
+    Nothing,
     /// Old clients can ask for a retention of their own.
-    pub expires_ms: Option<i64>,
+    Expiry {
+        at_ms: i64,
+    },
+    /// The topic that a sink was reading. Its offset outlives that topic, and says nothing of another of that name.
+    Topic(TopicId),
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -108,34 +122,52 @@ impl Record {
     }
 }
 
-fn encode_offset(Stamped { committed, committed_ms, expires_ms }: &Stamped) -> Vec<u8> {
+fn encode_offset(Stamped { committed, committed_ms, extra }: &Stamped) -> Vec<u8> {
     let mut out = Vec::new();
-    out.put_i16(if expires_ms.is_some() { EXPIRING_OFFSET_VERSION } else { VALUE_VERSION });
+    out.put_i16(match extra {
+        Extra::Expiry { .. } => EXPIRING_OFFSET_VERSION,
+        Extra::Nothing => VALUE_VERSION,
+        Extra::Topic(_) => TAGGED_OFFSET_VERSION,
+    });
     out.put_i64(committed.next.0);
-    if expires_ms.is_none() {
+    if !matches!(extra, Extra::Expiry { .. }) {
         out.put_i32(committed.leader_epoch);
     }
-    put_string(&mut out, Some(&committed.metadata));
+    match extra {
+        Extra::Topic(_) => put_compact_string(&mut out, &committed.metadata),
+        _ => put_string(&mut out, Some(&committed.metadata)),
+    }
     out.put_i64(*committed_ms);
-    if let Some(expires_ms) = expires_ms {
-        out.put_i64(*expires_ms);
+    match extra {
+        Extra::Expiry { at_ms } => out.put_i64(*at_ms),
+        Extra::Nothing => {}
+        Extra::Topic(id) => out.extend([TOPIC_ID_TAG, id.0.as_bytes()].concat()),
     }
     out
 }
 
 fn decode_offset(mut input: &[u8]) -> Result<Stamped, BadRecord> {
-    let expires = match input.try_get_i16()? {
-        VALUE_VERSION => false,
-        EXPIRING_OFFSET_VERSION => true,
-        other => return Err(BadRecord::Unknown("version", other)),
-    };
+    let input = &mut input;
+    let version = input.try_get_i16()?;
+    if ![EXPIRING_OFFSET_VERSION, VALUE_VERSION, TAGGED_OFFSET_VERSION].contains(&version) {
+        return Err(BadRecord::Unknown("version", version));
+    }
     let committed = Committed {
         next: Offset(input.try_get_i64()?),
-        leader_epoch: if expires { -1 } else { input.try_get_i32()? },
-        metadata: take_string(&mut input)?.into(),
+        leader_epoch: if version == EXPIRING_OFFSET_VERSION { -1 } else { input.try_get_i32()? },
+        metadata: if version == TAGGED_OFFSET_VERSION { take_compact_string(input)? } else { take_string(input)? }
+            .into(),
     };
     let committed_ms = input.try_get_i64()?;
-    Ok(Stamped { committed, committed_ms, expires_ms: expires.then(|| input.try_get_i64()).transpose()? })
+    let extra = match version {
+        EXPIRING_OFFSET_VERSION => Extra::Expiry { at_ms: input.try_get_i64()? },
+        VALUE_VERSION => Extra::Nothing,
+        _ => {
+            let mut id = input.strip_prefix(TOPIC_ID_TAG).ok_or(BadRecord::Malformed)?;
+            Extra::Topic(TopicId(Uuid::from_u128(id.try_get_u128()?)))
+        }
+    };
+    Ok(Stamped { committed, committed_ms, extra })
 }
 
 fn encode_group(group: &GroupSummary) -> Vec<u8> {
@@ -206,7 +238,28 @@ fn put_string(out: &mut Vec<u8>, text: Option<&str>) {
 
 fn take_nullable<'a>(input: &mut &'a [u8]) -> Result<Option<&'a str>, BadRecord> {
     let Ok(size) = usize::try_from(input.try_get_i16()?) else { return Ok(None) };
-    input.split_off(..size).and_then(|text| str::from_utf8(text).ok()).map(Some).ok_or(BadRecord::Malformed)
+    take_text(input, size).map(Some)
+}
+
+fn take_text<'a>(input: &mut &'a [u8], size: usize) -> Result<&'a str, BadRecord> {
+    input.split_off(..size).and_then(|text| str::from_utf8(text).ok()).ok_or(BadRecord::Malformed)
+}
+
+/// Its length plus one comes first, seven bits at a time.
+fn put_compact_string(out: &mut Vec<u8>, text: &str) {
+    let mut rest = text.len() + 1;
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.push(rest as u8);
+    out.put_slice(text.as_bytes());
+}
+
+fn take_compact_string<'a>(input: &mut &'a [u8]) -> Result<&'a str, BadRecord> {
+    let digits = input.iter().take(3).position(|byte| *byte < 0x80).and_then(|last| input.split_off(..=last));
+    let count = digits.unwrap_or_default().iter().rfold(0, |count, byte| count << 7 | usize::from(byte & 0x7f));
+    take_text(input, count.checked_sub(1).ok_or(BadRecord::Malformed)?)
 }
 
 fn take_string<'a>(input: &mut &'a [u8]) -> Result<&'a str, BadRecord> {

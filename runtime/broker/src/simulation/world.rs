@@ -124,7 +124,7 @@ impl World {
                 after.consumed.insert(name.clone(), GroupOffset { next, metadata: String::new() });
             }
             let writes = Driver::with(&process.store, |coordinator, now| {
-                coordinator.commit_for_sink(GROUP, after.consumed.clone(), now);
+                coordinator.commit_for_sink(GROUP, after.consumed.clone(), &Default::default(), now);
                 coordinator.take_writes()
             });
             group.extend(writes.iter().map(|write| write.commit(&process.store)));

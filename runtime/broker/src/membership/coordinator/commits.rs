@@ -1,13 +1,14 @@
 //! Committing and fetching offsets.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use acequia_log::GroupOffset;
-use acequia_sdk::TopicPartition;
+use acequia_sdk::{TopicId, TopicPartition};
 
 use super::{Coordinator, Flight, Write};
 use crate::membership::offsets::Slot;
-use crate::membership::record::{Record, Stamped, offset_bytes};
+use crate::membership::record::{Extra, Record, Stamped, offset_bytes};
 use crate::membership::settings::{GROUPS_MAX, OFFSET_COMMIT_MAX_BYTES, OFFSETS_MAX_BYTES, STRING_MAX_BYTES};
 use crate::membership::{Caller, Committed, GroupError, Now};
 
@@ -26,20 +27,28 @@ impl Coordinator {
         now: Now,
     ) -> Result<(), GroupError> {
         self.admit_commit(caller, &offsets, false, now)?;
-        self.write_offsets(caller.group, offsets, retention_ms, now);
+        let extra = retention_ms.map_or(Extra::Nothing, |ms| Extra::Expiry { at_ms: now.wall_ms.saturating_add(ms) });
+        self.write_offsets(caller.group, offsets, |_| extra, now);
         Ok(())
     }
 
-    /// For a sink in this process, whose strings are known to fit a record.
-    pub fn commit_for_sink(&mut self, group: &str, offsets: BTreeMap<TopicPartition, GroupOffset>, now: Now) {
+    /// For a sink in this process, whose strings are known to fit a record. `topic_ids` are of the topics that it reads.
+    pub fn commit_for_sink(
+        &mut self,
+        group: &str,
+        offsets: BTreeMap<TopicPartition, GroupOffset>,
+        topic_ids: &BTreeMap<Arc<str>, TopicId>,
+        now: Now,
+    ) {
         let committed = |GroupOffset { next, metadata }| Committed { next, leader_epoch: -1, metadata };
         let offsets = offsets.into_iter().map(|(partition, offset)| (partition, committed(offset)));
-        self.write_offsets(group, offsets.collect(), None, now);
+        let extra = |topic: &str| topic_ids.get(topic).copied().map_or(Extra::Nothing, Extra::Topic);
+        self.write_offsets(group, offsets.collect(), extra, now);
     }
 
-    fn write_offsets(&mut self, group: &str, offsets: Commit, retention_ms: Option<i64>, now: Now) {
+    fn write_offsets(&mut self, group: &str, offsets: Commit, extra: impl Fn(&str) -> Extra, now: Now) {
         if !offsets.is_empty() {
-            let write = self.prepare(group, offsets, retention_ms, false, now);
+            let write = self.prepare(group, offsets, extra, false, now);
             self.outbox.push(write);
         }
     }
@@ -47,7 +56,7 @@ impl Coordinator {
     /// Gives the records for the caller to write in its transaction. Until it reports back, they count as pending.
     pub fn stage(&mut self, caller: Caller, offsets: Commit, now: Now) -> Result<Write, GroupError> {
         match self.admit_commit(caller, &offsets, true, now) {
-            Ok(()) => Ok(self.prepare(caller.group, offsets, None, true, now)),
+            Ok(()) => Ok(self.prepare(caller.group, offsets, |_| Extra::Nothing, true, now)),
             Err(GroupError::GroupIdNotFound) => Err(GroupError::IllegalGeneration),
             Err(error) => Err(error),
         }
@@ -102,16 +111,20 @@ impl Coordinator {
         &mut self,
         group: &str,
         offsets: Commit,
-        retention_ms: Option<i64>,
+        extra: impl Fn(&str) -> Extra,
         is_transactional: bool,
         now: Now,
     ) -> Write {
         let partitions = offsets.keys().cloned().collect();
-        let expires_ms = retention_ms.map(|retention_ms| now.wall_ms.saturating_add(retention_ms));
         let records = offsets.into_iter().map(|(partition, committed)| {
-            Record::Offset(partition, Some(Stamped { committed, committed_ms: now.wall_ms, expires_ms }))
+            let stamped = Stamped { committed, committed_ms: now.wall_ms, extra: extra(&partition.topic) };
+            Record::Offset(partition, Some(stamped))
         });
         self.begin_write(group.into(), Flight::Commit { partitions, is_transactional }, records.collect())
+    }
+
+    pub(in crate::membership) fn settled(&self, group: &str) -> impl Iterator<Item = (&TopicPartition, &Stamped)> {
+        self.offsets.of(group).filter_map(|(partition, slot)| Some((partition, slot.settled()?)))
     }
 
     /// Gives the `wanted` partitions in their order, or else all that the group has an offset for.
@@ -121,8 +134,7 @@ impl Coordinator {
         wanted: Option<Vec<TopicPartition>>,
         require_stable: bool,
     ) -> Vec<(TopicPartition, Fetched)> {
-        let settled = || self.offsets.of(group).filter(|(_, slot)| slot.settled().is_some());
-        let wanted = wanted.unwrap_or_else(|| settled().map(|(partition, _)| partition.clone()).collect());
+        let wanted = wanted.unwrap_or_else(|| self.settled(group).map(|(partition, _)| partition.clone()).collect());
         let staged: BTreeSet<_> = self.commits_in_flight(group).filter(|(_, is_staged)| *is_staged).collect();
         let fetch = |partition: &TopicPartition| {
             let slot = self.offsets.get(group, partition);

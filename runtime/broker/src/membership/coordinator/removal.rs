@@ -8,7 +8,7 @@ use acequia_sdk::TopicPartition;
 use super::members::check_id;
 use super::{Coordinator, Flight};
 use crate::membership::group::Group;
-use crate::membership::record::{Record, Stamped};
+use crate::membership::record::{Extra, Record, Stamped};
 use crate::membership::{GroupError, GroupState, Now};
 
 impl Coordinator {
@@ -109,9 +109,9 @@ impl Coordinator {
         };
         let Some(subscriptions) = subscriptions else { return };
         let emptied_ms = group.filter(|group| group.state() == GroupState::Empty).map_or(i64::MIN, Group::changed_ms);
-        let expiry_ms = |stamped: &Stamped| {
-            let idle_since_ms = stamped.committed_ms.max(emptied_ms);
-            stamped.expires_ms.unwrap_or(idle_since_ms.saturating_add(self.settings.offsets_retention_ms))
+        let expiry_ms = |stamped: &Stamped| match stamped.extra {
+            Extra::Expiry { at_ms } => at_ms,
+            _ => stamped.committed_ms.max(emptied_ms).saturating_add(self.settings.offsets_retention_ms),
         };
         let (mut expired, mut next_ms) = (BTreeSet::new(), None::<i64>);
         for (partition, slot) in self.offsets.of(id).filter(|(partition, _)| !subscriptions.contains(&*partition.topic))

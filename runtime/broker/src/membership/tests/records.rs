@@ -1,9 +1,10 @@
 //! The stored formats.
 
+use acequia_sdk::TopicId;
 use fastrand::Rng;
 
 use super::*;
-use crate::membership::record::{BadRecord, Record, Stamped, partition_of, subscribed_topics};
+use crate::membership::record::{BadRecord, Extra, Record, Stamped, partition_of, subscribed_topics};
 
 fn text(random: &mut Rng) -> Arc<str> {
     (0..random.usize(..4)).map(|_| random.char(..)).collect::<String>().into()
@@ -11,10 +12,14 @@ fn text(random: &mut Rng) -> Arc<str> {
 
 fn any_record(random: &mut Rng) -> Record {
     if random.bool() {
-        let expires_ms = random.bool().then(|| random.i64(..));
-        let leader_epoch = if expires_ms.is_some() { -1 } else { random.i32(..) };
-        let committed = Committed { next: Offset(random.i64(..)), leader_epoch, metadata: text(random).to_string() };
-        let stamped = Stamped { committed, committed_ms: random.i64(..), expires_ms };
+        let (extra, leader_epoch) = match random.u8(..3) {
+            0 => (Extra::Nothing, random.i32(..)),
+            1 => (Extra::Expiry { at_ms: random.i64(..) }, -1),
+            _ => (Extra::Topic(TopicId(Uuid::from_u128(random.u128(..)))), random.i32(..)),
+        };
+        let metadata = text(random).repeat([1, 20, 2000][random.usize(..3)]);
+        let committed = Committed { next: Offset(random.i64(..)), leader_epoch, metadata };
+        let stamped = Stamped { committed, committed_ms: random.i64(..), extra };
         return Record::Offset(TopicPartition::new(text(random), random.i32(..)), random.bool().then_some(stamped));
     }
     let members = (0..random.usize(..3)).map(|_| MemberSummary {

@@ -1,10 +1,13 @@
 //! Groups in the whole broker, threads included.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use acequia_log::{GroupOffset, Hold, Subscription, TopicSelector, TopicSpec};
 use acequia_sdk::{Offset, TopicPartition};
 
+use crate::cleaner::Holds;
 use crate::membership::tests::request;
 use crate::membership::{Caller, Committed, GroupError, GroupSettings, GroupState, Sync};
 use crate::simulation::DATA_DIR;
@@ -16,7 +19,7 @@ async fn open(disk: &MemoryDisk, groups: GroupSettings) -> Broker {
     let settings = Settings { groups, ..Settings::default() };
     let broker =
         Broker::open_with(Path::new(DATA_DIR), Arc::new(disk.clone()), Arc::new(SystemClock), settings).unwrap();
-    broker.ensure_topic(&acequia_log::TopicSpec::new("t")).await.unwrap();
+    broker.ensure_topic(&TopicSpec::new("t")).await.unwrap();
     broker
 }
 
@@ -89,4 +92,31 @@ async fn damage_stops_the_groups_of_its_partition_and_no_others() {
     assert!(broker.log().group_offsets("hit").await.unwrap_err().to_string().contains("is damaged"));
     assert_eq!(broker.groups().fetch("spared", None, false).unwrap().len(), 1);
     assert!(broker.health().problems.iter().any(|problem| problem.to_string().contains("consumer groups")));
+}
+
+#[tokio::test]
+async fn a_deleted_topic_leaves_only_a_sinks_offset_which_releases_nothing_of_its_successor() {
+    let (disk, partition) = (MemoryDisk::new(0), TopicPartition::new("t", 0));
+    let broker = open(&disk, GroupSettings::default()).await;
+    commit(&broker, Caller::outsider("client"), "").await.unwrap();
+    let (group, topics) = ("sink".to_owned(), TopicSelector { names: vec!["t".into()], ..TopicSelector::default() });
+    broker.log().set_holds("worker", vec![Hold { group: group.clone(), topics: topics.clone() }]).await.unwrap();
+    let mut sink =
+        broker.log().subscribe(Subscription { group, topics, member_index: 0, member_count: 1 }).await.unwrap();
+    sink.poll().await.unwrap();
+    let offsets = BTreeMap::from([(partition.clone(), GroupOffset { next: Offset(5), metadata: String::new() })]);
+    sink.commit(offsets.clone()).await.unwrap();
+    let held_from = |broker: &Broker| Holds::read(&broker.0.store).unwrap().held_from(&partition).unwrap();
+    assert_eq!(held_from(&broker), Offset(5));
+
+    let mut admin = broker.admin(&[]).await;
+    admin.delete_topic(&broker.topic("t").unwrap()).unwrap();
+    admin.commit().await.unwrap();
+    broker.ensure_topic(&TopicSpec::new("t")).await.unwrap();
+    sink.commit(offsets.clone()).await.unwrap();
+    broker.close().await.unwrap();
+
+    let broker = open(&disk, GroupSettings::default()).await;
+    assert_eq!(broker.groups().fetch("client", None, false), Ok(Vec::new()));
+    assert_eq!((broker.log().group_offsets("sink").await.unwrap(), held_from(&broker)), (offsets, Offset(0)));
 }
