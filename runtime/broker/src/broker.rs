@@ -59,7 +59,14 @@ impl Broker {
         let (store, queue) = (recovered.store.clone(), Arc::new(Queue::new()));
         let threads = Mutex::new(Some(Threads::start(recovered, queue.clone())?));
         let cluster_id = URL_SAFE_NO_PAD.encode(store.cluster_id);
-        Ok(Self(Arc::new(Shared { store, queue, fences: Fences::default(), admin_turn: ().into(), cluster_id, threads })))
+        Ok(Self(Arc::new(Shared {
+            store,
+            queue,
+            fences: Fences::default(),
+            admin_turn: ().into(),
+            cluster_id,
+            threads,
+        })))
     }
 
     pub fn log(&self) -> Arc<dyn Log> {

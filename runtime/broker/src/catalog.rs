@@ -134,7 +134,14 @@ impl Catalog {
         Topic { id, name, config, partitions: Vec::new(), overrides, declared: None, first_slot: self.next_slot }
     }
 
-    pub fn create(&mut self, id: TopicId, name: Arc<str>, count: i32, overrides: Overrides, declared: Option<Overrides>) {
+    pub fn create(
+        &mut self,
+        id: TopicId,
+        name: Arc<str>,
+        count: i32,
+        overrides: Overrides,
+        declared: Option<Overrides>,
+    ) {
         if !self.by_name.contains_key(&name) {
             let (first_slot, partitions) = (self.next_slot, vec![Contents::default(); count as usize]);
             self.next_slot += count as u64;

@@ -22,16 +22,40 @@ pub(crate) type Edits = Vec<(String, Option<String>)>;
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum CatalogOp {
     /// Creates a topic for this process or, if one has its name, gives that one the declared configs.
-    Ensure { id: TopicId, name: Arc<str>, partitions: i32, declared: Overrides },
+    Ensure {
+        id: TopicId,
+        name: Arc<str>,
+        partitions: i32,
+        declared: Overrides,
+    },
     /// Creates a topic for a client, unless one has its name.
-    Create { id: TopicId, name: Arc<str>, partitions: i32, overrides: Overrides },
-    Configure { scope: Scope, edits: Edits },
+    Create {
+        id: TopicId,
+        name: Arc<str>,
+        partitions: i32,
+        overrides: Overrides,
+    },
+    Configure {
+        scope: Scope,
+        edits: Edits,
+    },
     /// Adds partitions until the topic has this many.
-    Grow { id: TopicId, partitions: i32 },
-    Delete { id: TopicId },
-    SetHolds { owner: String, holds: Vec<StoredHold> },
+    Grow {
+        id: TopicId,
+        partitions: i32,
+    },
+    Delete {
+        id: TopicId,
+    },
+    SetHolds {
+        owner: String,
+        holds: Vec<StoredHold>,
+    },
     /// Deletes the records before `start`.
-    Trim { partition: PartitionId, start: Offset },
+    Trim {
+        partition: PartitionId,
+        start: Offset,
+    },
 }
 
 /// Whose configs are meant: a topic's own, or one of the two layers of defaults.

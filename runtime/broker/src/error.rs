@@ -85,7 +85,9 @@ impl From<StorageError> for Error {
     fn from(error: StorageError) -> Self {
         use StorageError::*;
         match error {
-            UnknownPartition(_) | InvalidTopic(_) | InvalidPartitions(_) | TooManyPartitions => Self::needs_operator(error),
+            UnknownPartition(_) | InvalidTopic(_) | InvalidPartitions(_) | TooManyPartitions => {
+                Self::needs_operator(error)
+            }
             OffsetOutOfRange { offset, bounds, .. } if offset < bounds.start => Self::needs_operator(&error)
                 .hint(format!("the records before {} are deleted, so set the position to it or later", bounds.start)),
             OffsetOutOfRange { .. } => Self::needs_operator(error).hint("set the position to one inside the partition"),
@@ -93,7 +95,7 @@ impl From<StorageError> for Error {
             Fenced => Self::fenced(error),
             DiskFull => Self::transient(error).hint("free some space or enlarge the disk, and writing resumes"),
             Deleted | Unavailable(_) | Closed => Self::transient(error),
-            Damaged(_) => Self::needs_operator(error).hint("restore the data directory from a backup"),
+            Damaged(_) => Self::needs_operator(error).hint("restore a backup, or see what `acequia repair` can save"),
             Failed(_) => Self::needs_operator(error).hint("check the disk and the folder's permissions, then restart"),
         }
     }

@@ -56,7 +56,8 @@ impl Alteration<'_> {
     /// Leaves out what is so already.
     fn changes_to(&self, current: &Overrides) -> Result<Edits, AdminError> {
         let mut edits = Edits::new();
-        let invalid = if let Scope::Topic(_) = self.scope { AdminError::InvalidConfig } else { AdminError::InvalidRequest };
+        let invalid =
+            if let Scope::Topic(_) = self.scope { AdminError::InvalidConfig } else { AdminError::InvalidRequest };
         for &(name, edit) in &self.edits {
             // As in Kafka, removing a config that no topic has is no error.
             if matches!((self.scope, edit), (Scope::Topic(_), Edit::Delete)) && !current.contains_key(name) {

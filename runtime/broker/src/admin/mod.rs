@@ -53,7 +53,15 @@ impl Broker {
         let turn = self.0.admin_turn.lock().await;
         // A cancelled request's commit may still be queued. If this wait fails, so does the commit that follows.
         self.commit(Vec::new()).await.ok();
-        Admin { broker: self, protected, ops: Vec::new(), planned: topics::Planned::default(), deleted: Vec::new(), holds: None, _turn: turn }
+        Admin {
+            broker: self,
+            protected,
+            ops: Vec::new(),
+            planned: topics::Planned::default(),
+            deleted: Vec::new(),
+            holds: None,
+            _turn: turn,
+        }
     }
 
     /// The data directory, and the size of its file system if that is known.

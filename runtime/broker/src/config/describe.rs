@@ -41,7 +41,9 @@ impl Broker {
         let (settings, defaults) = (self.settings(), self.0.store.catalog.read().defaults.clone());
         let describe = |definition: &Definition| {
             let own = set_in(&topic.overrides, definition.name, definition.name, ConfigSource::Topic);
-            let synonyms: Vec<_> = own.into_iter().chain(definition.defaults(settings, &defaults)).collect();
+            let mut synonyms: Vec<_> = own.into_iter().chain(definition.defaults(settings, &defaults)).collect();
+            // Kafka leaves out a built-in value that is in another unit.
+            synonyms.pop_if(|last| last.source == ConfigSource::BuiltIn && !definition.coarser.is_empty());
             let (value, source) = match synonyms.first() {
                 Some(first) if first.source == ConfigSource::Start => (definition.given(settings), first.source),
                 Some(first) => (Some(first.value.clone()), first.source),
@@ -61,6 +63,7 @@ impl Broker {
         let defaults = Defaults { node: Overrides::new(), ..self.0.store.catalog.read().defaults.clone() };
         let mut entries = describe_properties(self.settings(), &defaults);
         entries.retain(|entry| entry.source == ConfigSource::Cluster);
+        entries.iter_mut().for_each(|entry| entry.synonyms.truncate(1));
         entries
     }
 }

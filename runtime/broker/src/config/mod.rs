@@ -5,6 +5,8 @@
 
 mod describe;
 mod kind;
+#[cfg(test)]
+mod manual;
 mod properties;
 mod topic;
 

@@ -173,32 +173,38 @@ static DEFINITIONS: &[Definition] = &[
         .does("A segment goes once its newest record is this old. -1 is no limit.", |config, value| {
             config.retention_ms = typed(value);
         }),
-    Definition::new("retention.bytes", Long(i64::MIN), "-1").from("log.retention.bytes").does(
-        "A partition's oldest segment goes if this much remains without it. -1 is no limit.",
-        |config, value| config.retention_bytes = typed(value),
-    ),
+    Definition::new("retention.bytes", Long(i64::MIN), "-1")
+        .from("log.retention.bytes")
+        .does("A partition's oldest segment goes if this much remains without it. -1 is no limit.", |config, value| {
+            config.retention_bytes = typed(value)
+        }),
     Definition::new("segment.bytes", Kind::int_from(1 << 20), "134217728")
         .from("log.segment.bytes")
         .does("The size that ends a segment.", |config, value| config.segment_bytes = typed(value)),
-    Definition::new("segment.ms", Long(1), "604800000").from("log.roll.ms").or(&[("log.roll.hours", HOUR_MS)]).does(
-        "The age that ends a segment. One also ends after a day, or after `retention.ms`.",
-        |config, value| config.segment_ms = typed(value),
-    ),
-    Definition::new("delete.retention.ms", Long(0), "86400000").from("log.cleaner.delete.retention.ms").does(
-        "How long a tombstone outlives its first compaction.",
-        |config, value| config.delete_retention_ms = typed(value),
-    ),
+    Definition::new("segment.ms", Long(1), "604800000")
+        .from("log.roll.ms")
+        .or(&[("log.roll.hours", HOUR_MS)])
+        .does("The age that ends a segment. One also ends after a day, or after `retention.ms`.", |config, value| {
+            config.segment_ms = typed(value)
+        }),
+    Definition::new("delete.retention.ms", Long(0), "86400000")
+        .from("log.cleaner.delete.retention.ms")
+        .does("How long a tombstone outlives its first compaction.", |config, value| {
+            config.delete_retention_ms = typed(value)
+        }),
     Definition::new("min.compaction.lag.ms", Long(0), "0")
         .from("log.cleaner.min.compaction.lag.ms")
         .does("Younger records are not compacted.", |config, value| config.min_compaction_lag_ms = typed(value)),
-    Definition::new("max.compaction.lag.ms", Long(1), NEVER).from("log.cleaner.max.compaction.lag.ms").does(
-        "An older record starts compaction, however little is new.",
-        |config, value| config.max_compaction_lag_ms = typed(value),
-    ),
-    Definition::new("min.cleanable.dirty.ratio", Ratio, "0.5").from("log.cleaner.min.cleanable.ratio").does(
-        "Compaction starts when this share of a partition is new.",
-        |config, value| config.min_cleanable_dirty_ratio = typed(value),
-    ),
+    Definition::new("max.compaction.lag.ms", Long(1), NEVER)
+        .from("log.cleaner.max.compaction.lag.ms")
+        .does("An older record starts compaction, however little is new.", |config, value| {
+            config.max_compaction_lag_ms = typed(value)
+        }),
+    Definition::new("min.cleanable.dirty.ratio", Ratio, "0.5")
+        .from("log.cleaner.min.cleanable.ratio")
+        .does("Compaction starts when this share of a partition is new.", |config, value| {
+            config.min_cleanable_dirty_ratio = typed(value)
+        }),
     Definition::new("max.message.bytes", Kind::int_from(0), "1048588")
         .from("message.max.bytes")
         .does("The largest batch that a client may write.", |config, value| config.max_message_bytes = typed(value)),
@@ -219,13 +225,16 @@ static DEFINITIONS: &[Definition] = &[
         }),
     Definition::new("compression.type", OneOf(&CODECS), "producer").from("compression.type").does(
         "The codec of stored batches. `producer` keeps a client's own, and means lz4 for a source.",
-        |config, value| config.compression = Compression::ALL.into_iter().find(|codec| CODECS[*codec as usize] == value),
+        |config, value| {
+            config.compression = Compression::ALL.into_iter().find(|codec| CODECS[*codec as usize] == value)
+        },
     ),
-    Definition::new("min.insync.replicas", Kind::int_from(1), "1")
-        .from("min.insync.replicas")
-        .does("The replicas that a write with `acks=all` needs. There is one.", |config, value| {
+    Definition::new("min.insync.replicas", Kind::int_from(1), "1").from("min.insync.replicas").does(
+        "The replicas that a write with `acks=all` needs. There is one.",
+        |config, value| {
             config.min_insync_replicas = typed(value);
-        }),
+        },
+    ),
     Definition::new("compression.gzip.level", Int(-1, 9), "-1").from("compression.gzip.level"),
     Definition::new("compression.lz4.level", Int(1, 17), "9").from("compression.lz4.level"),
     Definition::new("compression.zstd.level", Int(-131_072, 22), "3").from("compression.zstd.level"),

@@ -45,7 +45,9 @@ impl EmbeddedProducer {
     async fn submit(&self, transaction: Transaction) -> Result<Appending, StorageError> {
         let ops = transaction.into_iter().filter(|(_, batch)| !batch.is_empty()).map(|(name, batch)| {
             check_not_internal(&name.topic)?;
-            let (topic, partition) = self.broker.0.store.locate(&name)?;
+            // A source whose topic has been deleted creates it when it starts again.
+            let located = self.broker.0.store.locate(&name);
+            let (topic, partition) = located.map_err(|error| StorageError::Unavailable(error.to_string()))?;
             Ok(Op::append(partition.id(), batch.seal(topic.config.own_compression())))
         });
         let commit = Commit { ops: ops.collect::<Result<_, _>>()?, guard: Guard::Unbroken(self.is_broken.clone()) };

@@ -12,7 +12,7 @@ use crate::writer::Recovered;
 const WORKLOAD: [usize; 2] = [14, 13];
 
 /// `ACEQUIA_SIMULATION_SEEDS` asks for more than one.
-fn seeds(first: u64) -> impl Iterator<Item = u64> {
+pub(super) fn seeds(first: u64) -> impl Iterator<Item = u64> {
     let count = std::env::var("ACEQUIA_SIMULATION_SEEDS").map_or(1, |count| count.parse().unwrap());
     (first..).step_by(10).take(count)
 }

@@ -1,10 +1,13 @@
 //! Tests of the real storage on a simulated disk and clock.
 
+mod administration;
+mod catalog;
 mod disk;
 mod faults;
 mod groups;
 mod model;
 mod running;
+mod transactions;
 mod world;
 
 use std::sync::atomic::AtomicI64;

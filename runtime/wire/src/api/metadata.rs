@@ -43,10 +43,7 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
     if asked.include_topic_authorized_operations {
         topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = TOPIC_OPERATIONS);
     }
-    let node = MetadataResponseBroker::default()
-        .with_node_id(NODE)
-        .with_host(context.host())
-        .with_port(context.port());
+    let node = MetadataResponseBroker::default().with_node_id(NODE).with_host(context.host()).with_port(context.port());
     let mut response = MetadataResponse::default()
         .with_brokers(vec![node])
         .with_cluster_id(Some(context.broker.cluster_id().to_owned().into()))
@@ -82,7 +79,9 @@ async fn create_missing<'a>(context: &Context, asked: &'a [Asked]) -> Refused<'a
     let mut outcomes: Vec<_> = outcomes.map(|outcome| outcome.map(drop).map_err(Refusal::from)).collect();
     settle(admin, false, &mut outcomes).await;
     let errors = missing.into_iter().zip(outcomes).filter_map(|(name, outcome)| Some((name, outcome.err()?.error)));
-    errors.filter(|(_, error)| matches!(error, ResponseError::InvalidTopicException | ResponseError::PolicyViolation)).collect()
+    errors
+        .filter(|(_, error)| matches!(error, ResponseError::InvalidTopicException | ResponseError::PolicyViolation))
+        .collect()
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]

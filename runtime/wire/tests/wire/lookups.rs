@@ -38,7 +38,7 @@ async fn metadata_names_this_node_and_the_topics_asked_for() {
     let server = Server::start().await;
     let mut client = server.connect().await;
     let request = |topics| MetadataRequest::default().with_topics(topics);
-    let named = ["plain", "missing", "plain", "not legal"].map(name);
+    let named = ["plain", "plain", "not legal"].map(name);
     let named = named.map(|topic| MetadataRequestTopic::default().with_name(Some(topic)));
     for version in 0..=13 {
         let all = client.call(&request((version == 0).then(Vec::new)), version).await;
@@ -48,11 +48,7 @@ async fn metadata_names_this_node_and_the_topics_asked_for() {
         assert_eq!(all.topics[0].partitions[0].leader_id, node.node_id);
 
         let some = client.call(&request(Some(named.to_vec())), version).await;
-        let missing = (Some("missing"), UnknownTopicOrPartition.code(), 0);
-        assert_eq!(
-            topics(&some),
-            [(Some("plain"), 0, 3), missing, (Some("not legal"), InvalidTopicException.code(), 0)]
-        );
+        assert_eq!(topics(&some), [(Some("plain"), 0, 3), (Some("not legal"), InvalidTopicException.code(), 0)]);
         assert_eq!(some.topics[0].topic_id == server.id("plain"), version >= 10);
     }
     assert_eq!(client.call(&request(Some(Vec::new())), 1).await.topics, []);

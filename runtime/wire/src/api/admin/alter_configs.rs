@@ -24,7 +24,10 @@ pub(in crate::api) const INCREMENTAL_ALTER_CONFIGS: Api = Api {
     key: ApiKey::IncrementalAlterConfigs,
     versions: 0..=1,
     request_max_bytes: REQUEST_MAX_BYTES,
-    differences: &["Of the broker's properties, only the defaults for topics can change, and an unknown name is refused.", "Acequia's internal topics and `__consumer_offsets` take only changes to when they are compacted."],
+    differences: &[
+        "Of the broker's properties, only the defaults for topics can change, and an unknown name is refused.",
+        "Acequia's internal topics and `__consumer_offsets` take only changes to when they are compacted.",
+    ],
     handler: Handler::Alone(|context, request| Box::pin(edit(context, request))),
 };
 

@@ -27,7 +27,10 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
     settle(admin, asked.validate_only, &mut outcomes).await;
 
     let results = topics.iter().zip(outcomes.iter().map(verdict)).map(|((topic, _), (code, message))| {
-        CreatePartitionsTopicResult::default().with_name(topic.name.clone()).with_error_code(code).with_error_message(message)
+        CreatePartitionsTopicResult::default()
+            .with_name(topic.name.clone())
+            .with_error_code(code)
+            .with_error_message(message)
     });
     Ok(request.reply(&CreatePartitionsResponse::default().with_results(results.collect())))
 }

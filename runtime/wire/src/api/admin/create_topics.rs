@@ -26,12 +26,12 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
     let topics = distinct(&asked.topics, |topic| &topic.name);
     let total: i64 = topics.iter().map(|(topic, _)| i64::from(partition_count(context, topic).max(1))).sum();
     let mut admin = context.broker.admin(&context.protected).await;
-    let mut create = |(topic, once): &(_, Result<(), Refusal>)| {
+    let mut create = |(topic, once): &(&CreatableTopic, Result<(), Refusal>)| {
         if total > PARTITIONS_MAX.into() {
             let message = format!("one request creates at most {PARTITIONS_MAX} partitions; ask for fewer");
             return Err(Refusal::new(ResponseError::PolicyViolation, message));
         }
-        once.clone().and_then(|()| create(context, &mut admin, *topic))
+        once.clone().and_then(|()| create(context, &mut admin, topic))
     };
     let mut outcomes: Vec<_> = topics.iter().map(&mut create).collect();
     settle(admin, asked.validate_only, &mut outcomes).await;

@@ -15,7 +15,9 @@ pub(in crate::api) const DELETE_RECORDS: Api = Api {
     key: ApiKey::DeleteRecords,
     versions: 0..=2,
     request_max_bytes: REQUEST_MAX_BYTES,
-    differences: &["Records that a sink has yet to consume, and those of Acequia's internal topics, get `POLICY_VIOLATION`."],
+    differences: &[
+        "Records that a sink has yet to consume, and those of Acequia's internal topics, get `POLICY_VIOLATION`.",
+    ],
     handler: Handler::Alone(|context, request| Box::pin(answer(context, request))),
 };
 
@@ -46,7 +48,12 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
     Ok(request.reply(&DeleteRecordsResponse::default().with_topics(topics.collect())))
 }
 
-fn delete(context: &Context, admin: &mut Admin<'_>, name: &str, asked: &DeleteRecordsPartition) -> Result<Offset, Refusal> {
+fn delete(
+    context: &Context,
+    admin: &mut Admin<'_>,
+    name: &str,
+    asked: &DeleteRecordsPartition,
+) -> Result<Offset, Refusal> {
     let topic = existing(context, name, None)?;
     if topic.is_internal() {
         return Err(Refusal::new(ResponseError::InvalidTopicException, "it is the broker's own topic"));

@@ -38,7 +38,11 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
         let (code, message) = verdict(&outcome);
         let (name, id) =
             outcome.map_or((asked.name.clone(), asked.topic_id), |topic| (Some(topic_name(&topic)), topic.id.0));
-        DeletableTopicResult::default().with_name(name).with_topic_id(id).with_error_code(code).with_error_message(message)
+        DeletableTopicResult::default()
+            .with_name(name)
+            .with_topic_id(id)
+            .with_error_code(code)
+            .with_error_message(message)
     });
     Ok(request.reply(&DeleteTopicsResponse::default().with_responses(results.collect())))
 }

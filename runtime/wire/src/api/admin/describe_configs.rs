@@ -18,7 +18,10 @@ pub(in crate::api) const DESCRIBE_CONFIGS: Api = Api {
     key: ApiKey::DescribeConfigs,
     versions: 1..=4,
     request_max_bytes: REQUEST_MAX_BYTES,
-    differences: &["The broker lists only the properties that it accepts.", "Loggers, groups and client metrics have no configs."],
+    differences: &[
+        "The broker lists only the properties that it accepts.",
+        "Loggers, groups and client metrics have no configs.",
+    ],
     handler: Handler::Alone(|context, request| Box::pin(async { answer(context, request) })),
 };
 

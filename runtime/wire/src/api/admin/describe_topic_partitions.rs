@@ -12,7 +12,7 @@ use kafka_protocol::messages::{ApiKey, DescribeTopicPartitionsRequest, DescribeT
 
 use super::TOPIC_OPERATIONS;
 use crate::api::metadata::named;
-use crate::api::{Api, Context, Handler, REQUEST_MAX_BYTES, NODE, topic_name};
+use crate::api::{Api, Context, Handler, NODE, REQUEST_MAX_BYTES, topic_name};
 use crate::frame::{Hangup, Reply, Request};
 
 pub(in crate::api) const DESCRIBE_TOPIC_PARTITIONS: Api = Api {

@@ -5,7 +5,7 @@ use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{ApiKey, ListConfigResourcesRequest, ListConfigResourcesResponse};
 
 use super::resource::{BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP, TOPIC};
-use crate::api::{Api, Context, Handler, REQUEST_MAX_BYTES, NODE};
+use crate::api::{Api, Context, Handler, NODE, REQUEST_MAX_BYTES};
 use crate::frame::{Hangup, Reply, Request};
 
 pub(in crate::api) const LIST_CONFIG_RESOURCES: Api = Api {
@@ -26,7 +26,8 @@ fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup> {
         return Ok(request.reply(&response.with_error_code(ResponseError::UnsupportedVersion.code())));
     }
     let is_wanted = |kind| request.version >= TYPES_FROM && (kinds.is_empty() || kinds.contains(&kind));
-    let resource = |kind, name: String| ConfigResource::default().with_resource_type(kind).with_resource_name(name.into());
+    let resource =
+        |kind, name: String| ConfigResource::default().with_resource_type(kind).with_resource_name(name.into());
     if is_wanted(BROKER) {
         response.config_resources.push(resource(BROKER, NODE.0.to_string()));
     }
