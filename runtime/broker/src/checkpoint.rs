@@ -45,7 +45,13 @@ fn checksum(body: &[u8]) -> [u8; 4] {
 }
 
 pub(crate) fn write_first(directory: &Directory, origin: Origin) -> Result<()> {
-    Checkpoint { cluster_id: Uuid::new_v4(), origin, catalog: Snapshot::default(), transactions: Coordinator::default() }.write(directory)
+    Checkpoint {
+        cluster_id: Uuid::new_v4(),
+        origin,
+        catalog: Snapshot::default(),
+        transactions: Coordinator::default(),
+    }
+    .write(directory)
 }
 
 /// A checkpoint that has been taken and is not yet on disk. Commits go on while it is written.

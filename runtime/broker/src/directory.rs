@@ -129,10 +129,14 @@ impl Directory {
         }
         let is_leftover = |name: &str| {
             let name = name.strip_suffix(DRAFT_SUFFIX).unwrap_or(name);
-            has(LOCK) && ([LOCK, FORMAT, checkpoint::FILE].contains(&name) || journal::FILES.contains(&name))
+            has(LOCK)
+                && ([LOCK, FORMAT, checkpoint::FILE, checkpoint::COPY].contains(&name)
+                    || journal::FILES.contains(&name))
         };
         if has(TOPICS) && has(checkpoint::FILE) {
-            return Err(Error::from(StorageError::damaged(&self.path(FORMAT), "it is missing")));
+            return Err(Error::needs_operator(StorageError::damaged(&self.path(FORMAT), "it is missing")).hint(
+                format!("if this version wrote the directory, put the line `{FORMAT_PREFIX}{FORMAT_VERSION}` there"),
+            ));
         }
         match names.iter().find(|name| *name != "lost+found" && !is_leftover(name)) {
             Some(name) => Err(foreign(name)),
@@ -148,7 +152,7 @@ impl Directory {
             // A parent that may not be read was not created by this process.
             self.open(parent, OpenMode::Directory).map_or(Ok(()), |parent| parent.sync())?;
         }
-        checkpoint::write_first(self, journal::create(self)?)?;
+        checkpoint::write_first(self, journal::create(self, journal::Origin::first())?)?;
         self.replace(FORMAT, &[FORMAT_PREFIX.as_bytes(), FORMAT_VERSION.as_bytes(), b"\n"])
     }
 
@@ -167,6 +171,19 @@ impl Directory {
 
     pub fn open(&self, path: &Path, mode: OpenMode) -> Result<Handle> {
         self.try_open(path, mode)?.ok_or_else(|| StorageError::damaged(path, "it is missing"))
+    }
+
+    /// Reads a file up to a size, with zeros for the pages that the device cannot read. Gives `None` if it is missing.
+    pub fn read_what_is_left(&self, path: &Path, max_bytes: u64) -> Result<Option<Vec<u8>>> {
+        const PAGE_BYTES: usize = 4096;
+        let Some(handle) = self.try_open(path, OpenMode::Existing)? else { return Ok(None) };
+        let mut bytes = vec![0; handle.size()?.min(max_bytes) as usize];
+        if handle.read_at(&mut bytes, 0).is_err() {
+            for (page, position) in bytes.chunks_mut(PAGE_BYTES).zip((0..).step_by(PAGE_BYTES)) {
+                handle.read_at(page, position).unwrap_or_else(|_| page.fill(0));
+            }
+        }
+        Ok(Some(bytes))
     }
 
     /// A missing folder is an empty one.

@@ -6,6 +6,7 @@ mod logging;
 mod node;
 mod progress;
 mod properties;
+mod repair;
 mod run;
 mod security;
 mod settings;
@@ -26,6 +27,8 @@ enum Command {
     Run(run::Arguments),
     /// Runs the integrated broker alone, for Kafka clients and for workers in other processes.
     Broker(settings::NodeArguments),
+    /// Checks a data directory for damage, lists what is lost, and with --apply makes it usable again.
+    Repair(repair::Arguments),
 }
 
 pub fn built_in_plugins() -> Registry {
@@ -40,6 +43,7 @@ pub fn main(plugins: Registry) -> ExitCode {
     let outcome = match Command::parse() {
         Command::Run(arguments) => run::main(arguments, plugins),
         Command::Broker(arguments) => broker::main(arguments),
+        Command::Repair(arguments) => repair::main(arguments),
     };
     match outcome {
         Ok(Ok(())) => ExitCode::SUCCESS,

@@ -15,8 +15,6 @@ use crate::listeners::{self, Address};
 use crate::settings::NodeOptions;
 use crate::{security, signals};
 
-pub(crate) const DEFAULT_DATA_DIR: &str = "acequia-data";
-
 /// Everything that was read and checked before anything starts.
 pub(crate) struct Plan {
     data_dir: PathBuf,
@@ -40,7 +38,7 @@ pub(crate) struct Node {
 
 impl Plan {
     pub fn new(options: NodeOptions) -> Result<Self, Mistakes> {
-        let mut settings = Settings::default();
+        let (data_dir, mut settings) = (options.data_dir(), Settings::default());
         let applied = options.broker_set.iter().try_for_each(|properties| properties.apply(&mut settings));
         applied.map_err(|error| Mistakes(vec![Error::needs_operator(error)]))?;
         let wire = acequia_wire::Options {
@@ -50,7 +48,6 @@ impl Plan {
             idle_max: settings.connections_max_idle,
             ..Default::default()
         };
-        let data_dir = options.data_dir.unwrap_or_else(|| DEFAULT_DATA_DIR.into());
         Ok(Self { data_dir, api: options.api, kafka: options.broker, settings, wire })
     }
 

@@ -18,6 +18,7 @@ use crate::logging::{self, LogFormat, LogLevel};
 use crate::properties::Properties;
 
 const DEFAULT_FILE: &str = "worker.yaml";
+const DEFAULT_DATA_DIR: &str = "acequia-data";
 
 #[derive(clap::Args)]
 pub(crate) struct NodeArguments {
@@ -29,8 +30,25 @@ pub(crate) struct NodeArguments {
     options: NodeOptions,
 }
 
+#[derive(clap::Args)]
+pub(crate) struct DirectoryArguments {
+    /// The data directory [default: the one that worker.yaml names, or acequia-data]
+    #[arg(long, env = "ACEQUIA_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// The settings file to take it from, in place of worker.yaml
+    #[arg(long, env = "ACEQUIA_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+impl From<DirectoryArguments> for NodeArguments {
+    fn from(DirectoryArguments { data_dir, config }: DirectoryArguments) -> Self {
+        Self { config, options: NodeOptions { data_dir, ..NodeOptions::default() } }
+    }
+}
+
 // For every command that serves a data directory.
-#[derive(clap::Args, Deserialize, JsonSchema)]
+#[derive(Default, clap::Args, Deserialize, JsonSchema)]
 pub(crate) struct NodeOptions {
     /// Where topics and progress are stored [default: acequia-data]
     #[arg(long, env = "ACEQUIA_DATA_DIR", value_name = "DIR")]
@@ -74,6 +92,12 @@ pub(crate) struct NodeOptions {
     /// The least severe messages to log [default: info]
     #[arg(long, env = "ACEQUIA_LOG_LEVEL", value_name = "LEVEL", ignore_case = true)]
     pub log_level: Option<LogLevel>,
+}
+
+impl NodeOptions {
+    pub fn data_dir(&self) -> PathBuf {
+        self.data_dir.clone().unwrap_or_else(|| DEFAULT_DATA_DIR.into())
+    }
 }
 
 // For a command that runs connectors.

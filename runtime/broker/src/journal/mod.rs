@@ -4,7 +4,10 @@
 //! the next is begun, which is how `replay` tells a torn last frame from damage.
 
 mod frame;
+#[cfg(test)]
+mod fuzz;
 mod replay;
+mod salvage;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -15,6 +18,7 @@ use crate::error::{Result, StorageError};
 use crate::op::Op;
 use frame::{FrameHeader, HEADER_BYTES};
 pub(crate) use replay::{Replayed, replay};
+pub(crate) use salvage::{remains, replay_what_is_left};
 
 pub(crate) const FILES: [&str; 2] = ["journal-0", "journal-1"];
 
@@ -33,6 +37,12 @@ pub(crate) struct Origin {
 }
 
 impl Origin {
+    /// Of a new journal.
+    pub fn first() -> Self {
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        Self { salt: high ^ low, file: 0, sequence: 1 }
+    }
+
     fn end_mark(&self, sequence: u64) -> [u8; HEADER_BYTES] {
         FrameHeader::of(sequence, &[]).encode(self.salt)
     }
@@ -43,9 +53,7 @@ impl Origin {
 }
 
 /// Writes an empty journal.
-pub(crate) fn create(directory: &Directory) -> Result<Origin> {
-    let (high, low) = Uuid::new_v4().as_u64_pair();
-    let origin = Origin { salt: high ^ low, file: 0, sequence: 1 };
+pub(crate) fn create(directory: &Directory, origin: Origin) -> Result<Origin> {
     for (name, sequence) in FILES.into_iter().zip([origin.sequence, 0]) {
         let handle = directory.open(&directory.path(name), OpenMode::Create)?;
         handle.write_at(&[&origin.end_mark(sequence)], 0)?;
