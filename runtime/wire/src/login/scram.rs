@@ -1,6 +1,6 @@
 //! The server's side of SCRAM (RFC 5802), as Kafka's clients speak it: without channel binding or SASLprep.
 //!
-//! `rsasl` refuses the doubled nonce of librdkafka before 2.6.1, and lets a client tell which users exist.
+//! `rsasl` refuses the doubled nonce of old versions of librdkafka, and lets a client tell which users exist.
 
 use std::num::NonZeroU32;
 

@@ -45,6 +45,14 @@ impl Server {
         Self { broker, address, stop, _folder: folder }
     }
 
+    /// With another listener in front of the same topics.
+    pub async fn listening(options: acequia_wire::Options) -> Self {
+        let (server, listener) = (Self::start().await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(acequia_wire::serve(listener, server.broker.clone(), server.stop.clone(), options));
+        Self { address, ..server }
+    }
+
     pub async fn connect(&self) -> Client {
         let socket = TcpStream::connect(self.address).await.unwrap();
         socket.set_nodelay(true).unwrap();
