@@ -2,26 +2,47 @@
 
 use acequia_sdk::{Commits, Outbox, Permit, Result, SourceBatch, SourceOffsets, Ticket};
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 
-use crate::offsets::State;
+use crate::offsets::{Part, State};
 
 pub struct Ledger {
     pub out: Outbox,
     pub commits: Commits,
-    sent: Mutex<(SourceOffsets, Ticket)>,
+    sent: Mutex<Sent>,
+}
+
+struct Sent {
+    offsets: SourceOffsets,
+    ticket: Ticket,
+    /// Offsets that leave with the next batch.
+    enclosed: SourceBatch,
 }
 
 impl Ledger {
     pub fn new(offsets: SourceOffsets, out: Outbox, commits: Commits) -> Self {
-        Self { out, commits, sent: Mutex::new((offsets, Ticket::default())) }
+        let sent = Sent { offsets, ticket: Ticket::default(), enclosed: SourceBatch::default() };
+        Self { out, commits, sent: Mutex::new(sent) }
     }
 
     pub fn state(&self) -> Result<State> {
-        State::load(&self.sent.lock().0)
+        State::load(&self.sent.lock().offsets)
     }
 
-    pub fn send(&self, permit: Permit<'_>, batch: SourceBatch) -> Ticket {
-        let (offsets, ticket) = &mut *self.sent.lock();
+    pub fn offset<T: DeserializeOwned>(&self, part: &Part) -> Result<Option<T>> {
+        part.get(&self.sent.lock().offsets)
+    }
+
+    /// Takes offsets that are not worth a commit of their own.
+    pub fn enclose(&self, mut batch: SourceBatch) {
+        self.sent.lock().enclosed.offsets.append(&mut batch.offsets);
+    }
+
+    pub fn send(&self, permit: Permit<'_>, mut batch: SourceBatch) -> Ticket {
+        let Sent { offsets, ticket, enclosed } = &mut *self.sent.lock();
+        while let Some((partition, offset)) = enclosed.offsets.pop_first() {
+            batch.offsets.entry(partition).or_insert(offset);
+        }
         for (partition, offset) in &batch.offsets {
             offsets.apply(partition.clone(), offset.clone());
         }
@@ -39,7 +60,7 @@ impl Ledger {
 
     /// Waits until all that has been sent is durable.
     pub async fn settle(&self) -> Result<()> {
-        let ticket = self.sent.lock().1;
+        let ticket = self.sent.lock().ticket;
         self.commits.clone().reached(ticket).await
     }
 }

@@ -2,12 +2,14 @@
 //! pgoutput, with no gap or overlap between the two.
 //!
 //! `source` gives the order of work, `copy` and `stream` do it, and `offsets` is all that is remembered of it.
+//! `drift` finds the changes that DDL makes without events.
 
 mod catalog;
 mod config;
 mod connect;
 mod copy;
 mod decode;
+mod drift;
 mod event;
 mod ledger;
 mod names;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Operations;
 use crate::copy::LeafOffset;
+use crate::drift::{Horizon, Shape, Trace};
 use crate::names::TableName;
 use crate::position::Position;
 
@@ -23,6 +24,12 @@ pub enum Part {
     Stream,
     /// Holds a [`TableOffset`].
     Table(TableName),
+    /// Holds a [`Shape`].
+    Shape(TableName),
+    /// Holds a [`Trace`].
+    Trace(TableName),
+    /// Holds a [`Horizon`].
+    Horizon,
     /// Holds a [`LeafOffset`], while the table is being copied.
     Leaf {
         #[serde(flatten)]
@@ -39,6 +46,10 @@ struct Versioned<T> {
 }
 
 impl Part {
+    pub fn get<T: DeserializeOwned>(&self, offsets: &SourceOffsets) -> Result<Option<T>> {
+        Ok(offsets.get::<Versioned<T>>(&SourcePartition::new(self))?.map(|stored| stored.offset))
+    }
+
     pub fn set(&self, batch: &mut SourceBatch, offset: &impl Serialize) {
         batch.set_offset(SourcePartition::new(self), &Versioned { version: VERSION, offset });
     }
@@ -91,6 +102,9 @@ pub struct State {
     pub position: Option<Position>,
     pub tables: BTreeMap<TableName, TableOffset>,
     pub leaves: BTreeMap<TableName, BTreeMap<u32, LeafOffset>>,
+    pub shapes: BTreeMap<TableName, Shape>,
+    pub traces: BTreeMap<TableName, Trace>,
+    pub horizon: Option<Horizon>,
 }
 
 impl State {
@@ -101,6 +115,9 @@ impl State {
                 Part::Origin => state.origin = Some(read(offsets, partition)?),
                 Part::Stream => state.position = Some(read(offsets, partition)?),
                 Part::Table(table) => drop(state.tables.insert(table, read(offsets, partition)?)),
+                Part::Shape(table) => drop(state.shapes.insert(table, read(offsets, partition)?)),
+                Part::Trace(table) => drop(state.traces.insert(table, read(offsets, partition)?)),
+                Part::Horizon => state.horizon = Some(read(offsets, partition)?),
                 Part::Leaf { table, oid } => {
                     state.leaves.entry(table).or_default().insert(oid, read(offsets, partition)?);
                 }
@@ -109,9 +126,11 @@ impl State {
         Ok(state)
     }
 
-    /// Marks a table as stale, and forgets how far its copy had got.
+    /// Marks a table as stale, and forgets all else about it.
     pub fn abandon(&self, table: &TableName, batch: &mut SourceBatch) {
         Part::Table(table.clone()).set(batch, &TableOffset::Stale);
+        Part::Shape(table.clone()).remove(batch);
+        Part::Trace(table.clone()).remove(batch);
         for oid in self.leaves.get(table).into_iter().flat_map(BTreeMap::keys) {
             Part::Leaf { table: table.clone(), oid: *oid }.remove(batch);
         }

@@ -2,22 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use acequia_sdk::{CancellationToken, Report, Result, Source, SourceBatch, SourceIo, Task, async_trait};
 
-use crate::catalog::{Catalog, Server, Table, publication, selection, slot};
+use crate::catalog::{Catalog, Server, Table, identity, publication, selection, slot};
 use crate::connect::{Endpoint, Mode, Session};
 use crate::copy::Generation;
+use crate::drift::{Review, Watch};
 use crate::ledger::Ledger;
-use crate::offsets::TableOffset;
+use crate::names::TableName;
+use crate::offsets::{State, TableOffset};
 use crate::position::Lsn;
 use crate::stream::Stream;
 use crate::{PostgresSourceConfig, origin};
-
-/// How often a stream's tables are checked for being replaced. The check also fails once the server shuts down, which
-/// ends a stream that backpressure keeps from confirming, and which the shutdown would otherwise wait for.
-const WATCH_PERIOD: Duration = Duration::from_secs(5);
 
 pub struct PostgresSource {
     pub config: PostgresSourceConfig,
@@ -41,6 +38,16 @@ pub struct Published {
     pub tables: Vec<Table>,
 }
 
+/// Why a stream runs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Capture,
+    /// To reach the snapshot of a copy.
+    Copy,
+    /// To reach the moment of a [`Review`].
+    Review,
+}
+
 #[async_trait]
 impl Source for PostgresSource {
     async fn run(self: Box<Self>, io: SourceIo) -> Result<()> {
@@ -54,11 +61,12 @@ impl Source for PostgresSource {
         while let Some((published, generation)) = unless_stopped(&stop, context.prepare()).await? {
             if let Some(generation) = generation {
                 context.copy(&published, generation, &stop).await?;
-                if !context.uncopied(&published.tables)?.is_empty() {
+                if !uncopied(&context.ledger.state()?.tables, &published.tables).is_empty() {
                     continue;
                 }
             }
-            if context.stream(&published, until, "streaming", &stop).await? {
+            let has_arrived = context.stream(&published, until, Purpose::Capture, &stop).await?;
+            if context.review(&published, &stop).await? && has_arrived {
                 break;
             }
         }
@@ -68,6 +76,10 @@ impl Source for PostgresSource {
 
 async fn unless_stopped<T>(stop: &CancellationToken, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
     stop.run_until_cancelled(work).await.transpose()
+}
+
+fn uncopied<'a>(offsets: &BTreeMap<TableName, TableOffset>, tables: &'a [Table]) -> Vec<&'a Table> {
+    tables.iter().filter(|table| !matches!(offsets.get(table.name()), Some(TableOffset::Streaming { .. }))).collect()
 }
 
 impl PostgresSource {
@@ -87,19 +99,25 @@ impl Context {
     /// Brings the publications and the slot in line with the config, and takes a snapshot if a table needs one.
     async fn prepare(&self) -> Result<(Published, Option<Generation>)> {
         self.ledger.settle().await?;
+        let State { origin, tables: offsets, .. } = self.ledger.state()?;
+        // This comes first, so that no other failure leaves the application unable to write.
+        publication::withdraw_unsafe(&self.catalog, &self.server, origin.as_ref()).await?;
         let mut session = Session::open(&self.endpoint, Mode::Replication, 0).await?;
         let mut tables = selection::select(&self.catalog, &self.config, &self.server).await?;
+        self.check_privileges(&uncopied(&offsets, &tables))?;
         let (origin, has_slot) = origin::claim(self, &mut session).await?;
         let has_position = self.ledger.state()?.position.is_some();
         let publications = publication::ensure(&self.catalog, &self.server, &origin, has_position, &mut tables).await?;
         self.task.step("postgres: tables published")?;
         self.abandon_interrupted(&tables).await?;
 
-        let uncopied = self.uncopied(&tables)?;
+        let uncopied = uncopied(&self.ledger.state()?.tables, &tables);
+        self.check_privileges(&uncopied)?;
         let mut generation = None;
         if !uncopied.is_empty() {
             // Creating a slot waits for running writers, so none that began before a table was published is missed.
-            let snapshot = slot::create(&self.catalog, &mut session, (!has_slot).then_some(&origin.slot)).await?;
+            let creation = slot::create(&self.catalog, &mut session, (!has_slot).then_some(&origin.slot));
+            let snapshot = Watch::new(self, &tables).guard(creation).await?;
             self.task.step("postgres: snapshot taken")?;
             generation = Some(Generation::open(self, &snapshot, &uncopied).await?);
         }
@@ -122,18 +140,34 @@ impl Context {
         self.ledger.commit(batch).await
     }
 
-    fn uncopied<'a>(&self, tables: &'a [Table]) -> Result<Vec<&'a Table>> {
-        let offsets = self.ledger.state()?.tables;
-        Ok(tables.iter().filter(|t| !matches!(offsets.get(t.name()), Some(TableOffset::Streaming { .. }))).collect())
+    fn check_privileges(&self, tables: &[&Table]) -> Result<()> {
+        tables
+            .iter()
+            .flat_map(|table| &table.leaves)
+            .try_for_each(|leaf| identity::check_privileges(leaf, &self.server))
     }
 
     async fn copy(&self, published: &Published, generation: Generation, stop: &CancellationToken) -> Result<()> {
         let has_position = self.ledger.state()?.position.is_some();
-        if has_position && !self.stream(published, Some(generation.lsn), "catching up", stop).await? {
+        if has_position && !self.stream(published, Some(generation.lsn), Purpose::Copy, stop).await? {
             return Ok(());
         }
         self.task.report(Report::Phase("copying"));
-        unless_stopped(stop, generation.run(self)).await.map(drop)
+        unless_stopped(stop, Watch::new(self, &published.tables).guard(generation.run(self))).await.map(drop)
+    }
+
+    /// Marks as stale the tables whose rows DDL has changed, and says whether all are known to be in line.
+    async fn review(&self, published: &Published, stop: &CancellationToken) -> Result<bool> {
+        let Some(review) = unless_stopped(stop, Review::begin(self, &published.tables)).await? else {
+            return Ok(false);
+        };
+        if review.has_doubts(&self.ledger.state()?) {
+            let Some(end) = unless_stopped(stop, self.catalog.end_of_wal()).await? else { return Ok(false) };
+            if !self.stream(published, Some(end), Purpose::Review, stop).await? {
+                return Ok(false);
+            }
+        }
+        Ok(unless_stopped(stop, review.conclude(self)).await? == Some(true))
     }
 
     /// Streams up to `until`, and says whether it got there before a stop or a change that calls for a new copy.
@@ -141,21 +175,20 @@ impl Context {
         &self,
         published: &Published,
         until: Option<Lsn>,
-        phase: &'static str,
+        purpose: Purpose,
         stop: &CancellationToken,
     ) -> Result<bool> {
         let Some(stream) = unless_stopped(stop, Stream::open(self, published, until)).await? else { return Ok(false) };
-        self.task.report(Report::Phase(phase));
+        self.task.report(Report::Phase(if purpose == Purpose::Copy { "catching up" } else { "streaming" }));
         let interrupt = stop.child_token();
         let run = async {
             let _ends_watch = interrupt.drop_guard_ref();
             stream.run(&interrupt).await.map(|()| !interrupt.is_cancelled())
         };
         let watch = async {
-            while interrupt.run_until_cancelled(tokio::time::sleep(WATCH_PERIOD)).await.is_some() {
-                let displaced = publication::find_displaced(&self.catalog, &published.tables);
-                if let Some(table) = unless_stopped(stop, displaced).await?.flatten() {
-                    tracing::info!("{table} has been replaced or taken out of the publication");
+            let mut watch = Watch::new(self, &published.tables);
+            while interrupt.run_until_cancelled(tokio::time::sleep(Watch::PERIOD)).await.is_some() {
+                if unless_stopped(stop, watch.look(purpose == Purpose::Capture)).await? == Some(true) {
                     interrupt.cancel();
                 }
             }

@@ -11,8 +11,8 @@ const GENERATED_IDENTITY_VERSION: u32 = 180_000;
 /// How many fixes one message spells out.
 const FIXES_MAX: usize = 10;
 
-pub(super) fn check(table: &Table, server: &Server) -> Result<()> {
-    table.leaves.iter().try_for_each(|leaf| check_readable(leaf, &escape_identifier(&server.role)))?;
+pub fn check(table: &Table, server: &Server) -> Result<()> {
+    table.leaves.iter().try_for_each(check_decodable)?;
     if !table.needs_identity() {
         return Ok(());
     }
@@ -43,6 +43,11 @@ pub(super) fn check(table: &Table, server: &Server) -> Result<()> {
     .hint(format!("{remedy}, or capture its inserts alone with `operations: [insert]`")))
 }
 
+/// Whether Postgres refuses UPDATE and DELETE on any of its rows while they are published.
+pub(super) fn blocks_writes(table: &Table, server: &Server) -> bool {
+    table.leaves.iter().any(|leaf| flaw(leaf, leaf, server).is_some())
+}
+
 fn forbids_full(relation: &Relation, server: &Server) -> bool {
     relation.has_generated && server.version >= GENERATED_IDENTITY_VERSION
 }
@@ -64,7 +69,7 @@ fn flaw(relation: &Relation, root: &Relation, server: &Server) -> Option<&'stati
     })
 }
 
-fn check_readable(leaf: &Relation, role: &str) -> Result<()> {
+fn check_decodable(leaf: &Relation) -> Result<()> {
     let (name, sql) = (&leaf.name, leaf.name.sql());
     let (cause, remedy) = if leaf.kind == 'f' {
         (format!("partition {name} is a foreign table"), "list the other partitions in place of their root".to_owned())
@@ -73,7 +78,16 @@ fn check_readable(leaf: &Relation, role: &str) -> Result<()> {
             format!("table {name} is unlogged, so Postgres keeps no record of its changes"),
             format!("run `ALTER TABLE {sql} SET LOGGED`, or leave it out with `exclude_tables`"),
         )
-    } else if !leaf.may_use_schema {
+    } else {
+        return Ok(());
+    };
+    Err(Error::needs_operator(cause).hint(remedy))
+}
+
+/// Checks what reading a leaf's rows takes. Streaming them takes none of it.
+pub fn check_privileges(leaf: &Relation, server: &Server) -> Result<()> {
+    let (name, sql, role) = (&leaf.name, leaf.name.sql(), escape_identifier(&server.role));
+    let (cause, remedy) = if !leaf.may_use_schema {
         let schema = escape_identifier(&name.schema);
         (format!("role {role} may not use schema {schema}"), format!("run `GRANT USAGE ON SCHEMA {schema} TO {role}`"))
     } else if !leaf.may_select {

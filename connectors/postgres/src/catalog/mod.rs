@@ -1,6 +1,6 @@
 //! What the source asks of the server's catalog, and the little that it creates there.
 
-mod identity;
+pub mod identity;
 pub mod publication;
 pub mod selection;
 pub mod slot;
@@ -16,9 +16,10 @@ use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection};
 use tokio::sync::Mutex;
 
 use crate::connect::{Endpoint, Failure, SESSION_SETTINGS, malformed};
+use crate::drift::Horizon;
 use crate::position::Lsn;
 
-pub use tables::{Relation, Table, describe};
+pub use tables::{Attribute, Relation, Table, checksum, describe, describe_again};
 pub use types::Types;
 
 /// Longer than `lock_timeout`, so that only a dead link reaches it.
@@ -68,6 +69,17 @@ impl Catalog {
 
     pub async fn row<T: DeserializeOwned>(&self, sql: &'static str, parameters: &[&str]) -> Result<T> {
         self.rows(sql, parameters).await?.pop().ok_or_else(|| malformed("answer: it has no row"))
+    }
+
+    /// Whether a query, in which every name from outside is already quoted, has a row.
+    pub async fn exists(&self, sql: &str) -> Result<bool, Failure> {
+        let query = sqlx::query_scalar(AssertSqlSafe(format!("SELECT EXISTS ({sql})"))).persistent(false);
+        bounded(query.fetch_one(&mut *self.connection.lock().await)).await
+    }
+
+    /// The oldest transaction that the current snapshot does not see.
+    pub async fn horizon(&self) -> Result<Horizon> {
+        self.row("SELECT txid_snapshot_xmin(txid_current_snapshot()) % 4294967296 AS xid", &[]).await
     }
 
     /// Describes the server, and refuses one that cannot be decoded from.

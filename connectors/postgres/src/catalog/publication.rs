@@ -6,8 +6,8 @@ use acequia_sdk::{Error, Result};
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use serde::Deserialize;
 
-use super::{Catalog, Server, Table, json};
-use crate::config::Operation;
+use super::{Catalog, Server, Table, describe, identity, json};
+use crate::config::{Operation, all_operations};
 use crate::names::{TableName, inserts_publication};
 use crate::offsets::Origin;
 
@@ -148,7 +148,7 @@ async fn check(catalog: &Catalog, name: &str, theirs: &Publication, tables: &[Ta
         let (name, sql) = (table.name(), table.name().sql());
         let is_published = published.binary_search(name).is_ok();
         let mut needed = table.capture.operations.iter().chain(table.needs_identity().then_some(&Operation::Truncate));
-        let (flaw, fix) = if table.root.kind == 'p' && !theirs.is_via_root {
+        let (flaw, fix) = if table.is_partitioned() && !theirs.is_via_root {
             (format!("does not publish {name} by its root"), "SET (publish_via_partition_root = true)".to_owned())
         } else if !is_published {
             (format!("does not publish table {name}"), format!("ADD TABLE ONLY {sql}"))
@@ -178,6 +178,28 @@ pub async fn release(catalog: &Catalog, origin: &Origin) -> Result<()> {
         if find(catalog, &name).await?.is_some_and(|found| found.comment == Some(mark(origin))) {
             catalog.execute(format!("BEGIN READ WRITE; DROP PUBLICATION {}; COMMIT", escape_identifier(&name))).await?;
         }
+    }
+    Ok(())
+}
+
+/// Takes out of our publication each table that has lost its replica identity, whatever the config says of it.
+pub async fn withdraw_unsafe(catalog: &Catalog, server: &Server, origin: Option<&Origin>) -> Result<()> {
+    let Some(origin) = origin else { return Ok(()) };
+    let ours = find(catalog, &origin.publication).await?.filter(|found| found.comment == Some(mark(origin)));
+    let members = ours.iter().flat_map(|ours| ours.members.keys()).map(|oid| (*oid, all_operations())).collect();
+    let quoted = escape_identifier(&origin.publication);
+    for table in describe(catalog, &members).await?.iter().filter(|table| identity::blocks_writes(table, server)) {
+        let (name, sql) = (table.name(), table.name().sql());
+        let statement = format!("ALTER PUBLICATION {quoted} DROP TABLE ONLY {sql}");
+        catalog.execute(format!("BEGIN READ WRITE; {statement}; COMMIT")).await.map_err(|failure| {
+            Error::from(failure)
+                .context(format!("UPDATE and DELETE fail on table {name}, which has lost its replica identity"))
+                .hint(format!("run `{statement}`"))
+        })?;
+        tracing::warn!(
+            "table {name} has lost its replica identity, and is taken out of publication {quoted} so that UPDATE and \
+             DELETE on it work; it is copied again once that is fixed"
+        );
     }
     Ok(())
 }

@@ -28,7 +28,7 @@ struct Candidate {
     ancestors: Vec<u32>,
 }
 
-/// The tables to capture, each checked to be readable and safe to publish.
+/// The tables to capture, each checked to be safe to publish.
 pub async fn select(catalog: &Catalog, config: &PostgresSourceConfig, server: &Server) -> Result<Vec<Table>> {
     let candidates: Vec<Candidate> = catalog.rows(CANDIDATES, &[]).await?;
     let chosen = choose(config, &candidates)?;

@@ -1,6 +1,7 @@
 //! Postgres types as logical types and decoders, looked up once each.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 
 use acequia_sdk::{Field, Result, Type};
 use serde::Deserialize;
@@ -40,20 +41,24 @@ impl Types {
     pub async fn columns(&mut self, catalog: &Catalog, columns: &[RelationColumn]) -> Result<Vec<Column>> {
         let mut described = Vec::with_capacity(columns.len());
         for column in columns {
-            let id = (column.type_oid, column.type_modifier);
-            let chain = match self.0.get(&id) {
-                Some(chain) => chain,
-                None => {
-                    let chain = catalog.rows(CHAIN, &[&id.0.to_string(), &id.1.to_string()]).await?;
-                    self.0.entry(id).or_insert(chain)
-                }
-            };
+            let chain = self.chain(catalog, (column.type_oid, column.type_modifier)).await?;
             let (decoder, ty) = resolve(chain);
             let origin_type = chain.first().map(|link| link.name.clone());
             // The stream does not say which columns are NOT NULL.
             described.push(Column { field: Field { origin_type, ..Field::nullable(&column.name, ty) }, decoder });
         }
         Ok(described)
+    }
+
+    pub async fn decoder(&mut self, catalog: &Catalog, type_oid: u32) -> Result<Decoder> {
+        Ok(resolve(self.chain(catalog, (type_oid, -1)).await?).0)
+    }
+
+    async fn chain(&mut self, catalog: &Catalog, id: (u32, i32)) -> Result<&[Link]> {
+        Ok(match self.0.entry(id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(catalog.rows(CHAIN, &[&id.0.to_string(), &id.1.to_string()]).await?),
+        })
     }
 }
 

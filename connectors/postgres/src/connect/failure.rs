@@ -6,6 +6,9 @@ use acequia_sdk::Error;
 use postgres_protocol::escape::escape_identifier;
 use tokio_rustls::rustls;
 
+/// The SQLSTATEs for a schema, table or column that is gone.
+pub const GONE: [&str; 3] = ["3F000", "42P01", "42703"];
+
 #[derive(Debug)]
 pub enum Failure {
     /// The server's refusal, with its SQLSTATE.

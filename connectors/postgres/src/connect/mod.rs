@@ -8,6 +8,6 @@ mod session;
 mod tls;
 
 pub use endpoint::{Endpoint, SESSION_SETTINGS, parse_url};
-pub use failure::{Failure, malformed};
+pub use failure::{Failure, GONE, malformed};
 pub use frames::Frame;
 pub use session::{Mode, Route, Session};

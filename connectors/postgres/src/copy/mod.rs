@@ -22,6 +22,7 @@ use tokio::task::JoinSet;
 use crate::catalog::slot::Snapshot;
 use crate::catalog::{Table, Types, describe};
 use crate::connect::{Mode, Session};
+use crate::drift::{Horizon, Shape, Trace};
 use crate::event::{Events, Layout, Stamp, now_ms};
 use crate::offsets::{Part, State, TableOffset};
 use crate::position::Lsn;
@@ -53,16 +54,11 @@ pub struct Generation {
 impl Generation {
     /// Imports a snapshot wherever it is needed, after which its exporter may go.
     pub async fn open(context: &Context, snapshot: &Snapshot, tables: &[&Table]) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Horizon {
-            xid: u32,
-        }
-        const HORIZON: &str = "SELECT txid_snapshot_xmin(txid_current_snapshot()) % 4294967296 AS xid";
         let catalog = &context.catalog;
         let name = escape_literal(&snapshot.name);
         let import = format!("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET TRANSACTION SNAPSHOT {name}");
         catalog.execute(import.clone()).await?;
-        let horizon_xid = catalog.row::<Horizon>(HORIZON, &[]).await?.xid;
+        let horizon_xid = catalog.horizon().await?.xid;
         let wanted = tables.iter().map(|table| (table.root.oid, table.capture.operations.clone())).collect();
         let seen = describe(catalog, &wanted).await?;
         catalog.execute("COMMIT".into()).await?;
@@ -110,6 +106,9 @@ impl Generation {
         let mut chunks = VecDeque::new();
         events.seen_ms = now_ms();
         Part::Stream.set(&mut batch, &self.stamp.position);
+        if state.position.is_none() {
+            Part::Horizon.set(&mut batch, &Horizon { xid: self.horizon_xid });
+        }
         for (table, files) in &self.tables {
             let columns = types.columns(&context.catalog, &table.root.columns).await?;
             let key = table.key_among(&table.root.columns, false);
@@ -122,6 +121,7 @@ impl Generation {
                 state.abandon(table.name(), &mut batch);
                 events.push(&layout, Op::Truncate, [None, None], &self.stamp)?;
             }
+            record_shape(resumed.as_ref().map(|_| &state), table, files, &mut batch);
             let (horizon_xid, leaves) = resumed.unwrap_or_else(|| (self.horizon_xid, progress::begin(files)));
             let job = Arc::new(Job::new(table.clone(), layout, horizon_xid, leaves));
             job.record_plan(&context.task, &mut batch);
@@ -130,6 +130,19 @@ impl Generation {
         batch.records = events.take();
         context.ledger.commit(batch).await?;
         Ok(chunks)
+    }
+}
+
+/// A copy that is resumed keeps its first shape, since rows that were read under it are in the topic.
+fn record_shape(resumed: Option<&State>, table: &Table, files: &BTreeMap<u32, LeafFile>, batch: &mut SourceBatch) {
+    let name = table.name();
+    if resumed.is_none() {
+        Part::Shape(name.clone()).set(batch, &Shape::of(table));
+    }
+    if table.is_partitioned() {
+        let mut trace: Trace = resumed.and_then(|state| state.traces.get(name)).cloned().unwrap_or_default();
+        trace.filled.extend(files.iter().filter(|(_, file)| !file.is_empty).map(|(oid, _)| oid));
+        Part::Trace(name.clone()).set(batch, &trace);
     }
 }
 
@@ -149,11 +162,11 @@ async fn files(context: &Context, table: &Table) -> Result<BTreeMap<u32, LeafFil
     struct Size {
         blocks: u32,
     }
-    const SQL: &str = "SELECT greatest(pg_relation_size($1::oid) / current_setting('block_size')::int, 1) AS blocks";
+    const SQL: &str = "SELECT coalesce(pg_relation_size($1::oid), 0) / current_setting('block_size')::int AS blocks";
     let mut files = BTreeMap::new();
     for leaf in &table.leaves {
         let Size { blocks } = context.catalog.row(SQL, &[&leaf.oid.to_string()]).await?;
-        files.insert(leaf.oid, LeafFile { filenode: leaf.filenode, blocks });
+        files.insert(leaf.oid, LeafFile { filenode: leaf.filenode, blocks: blocks.max(1), is_empty: blocks == 0 });
     }
     Ok(files)
 }

@@ -24,6 +24,7 @@ pub enum Pass {
 pub struct LeafFile {
     pub filenode: u32,
     pub blocks: u32,
+    pub is_empty: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,7 +108,8 @@ mod tests {
 
     impl Model {
         fn files(&self) -> BTreeMap<u32, LeafFile> {
-            [(1, LeafFile { filenode: 1, blocks: self.rows.keys().last().map_or(1, |last| last + 1) })].into()
+            [(1, LeafFile { filenode: 1, blocks: self.rows.keys().last().map_or(1, |last| last + 1), is_empty: false })]
+                .into()
         }
 
         /// Moves a row as an update does, and says whether its event lacked a value.
@@ -160,7 +162,7 @@ mod tests {
 
     #[test]
     fn a_rewritten_or_detached_file_cannot_resume() {
-        let file = |oid, filenode| BTreeMap::from([(oid, LeafFile { filenode, blocks: 4 })]);
+        let file = |oid, filenode| BTreeMap::from([(oid, LeafFile { filenode, blocks: 4, is_empty: false })]);
         let stored = begin(&file(1, 1));
         assert_eq!(
             [file(1, 1), file(1, 2), file(2, 1)].map(|now| resume(&stored, &now, false)),

@@ -11,13 +11,10 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use super::job::Job;
 use super::progress::Pass;
 use super::spans::{Span, Tid};
-use crate::connect::{Failure, Session, malformed};
+use crate::connect::{Failure, GONE, Session, malformed};
 use crate::decode::copy_text::RowParser;
 use crate::event::{Events, Stamp, now_ms};
 use crate::ledger::Ledger;
-
-/// The schema, table or column is gone.
-const GONE: [&str; 3] = ["3F000", "42P01", "42703"];
 
 pub struct Chunk {
     pub job: Arc<Job>,

@@ -9,15 +9,16 @@ use crate::catalog::Table;
 use crate::config::Operation;
 use crate::connect::{Frame, malformed};
 use crate::decode::pgoutput::{self, Message, Relation, TupleParser};
+use crate::drift::Trace;
 use crate::event::{Events, Layout, Stamp};
-use crate::names::TableName;
-use crate::offsets::{Part, TableOffset};
+use crate::offsets::{Part, State, TableOffset};
 use crate::position::{Cursor, Lsn, Position};
 
 /// A table whose changes are passed on.
 struct Route<'a> {
     table: &'a Table,
     offset: TableOffset,
+    trace: Trace,
     /// From the last Relation message, with which of its columns are in the identity.
     shape: Option<(Layout, Vec<bool>)>,
 }
@@ -42,14 +43,17 @@ pub struct Changes<'a> {
     /// Offsets of tables that go with the batch.
     pending: SourceBatch,
     ends_a_transaction: bool,
+    /// The oid in a Relation message that no change has followed yet.
+    described: Option<u32>,
 }
 
 impl<'a> Changes<'a> {
     /// Changes to a table that is yet to be copied from its start are dropped: its snapshot will hold them.
-    pub fn new(cursor: Cursor, tables: &'a [Table], offsets: &BTreeMap<TableName, TableOffset>) -> Self {
+    pub fn new(cursor: Cursor, tables: &'a [Table], state: &State) -> Self {
         let route = |table: &'a Table| {
-            let offset = offsets.get(table.name()).filter(|offset| **offset != TableOffset::Stale)?.clone();
-            Some((table.root.oid, Route { table, offset, shape: None }))
+            let offset = state.tables.get(table.name()).filter(|offset| **offset != TableOffset::Stale)?.clone();
+            let trace = state.traces.get(table.name()).cloned().unwrap_or_default();
+            Some((table.root.oid, Route { table, offset, trace, shape: None }))
         };
         Self {
             cursor,
@@ -60,6 +64,7 @@ impl<'a> Changes<'a> {
             stamp: Stamp::default(),
             pending: SourceBatch::default(),
             ends_a_transaction: false,
+            described: None,
         }
     }
 
@@ -90,9 +95,13 @@ impl<'a> Changes<'a> {
     pub fn accept(&mut self, frame: &Frame<'_>) -> Result<Need<'a>> {
         match pgoutput::parse(frame.body).ok_or_else(|| malformed("replication message"))? {
             Message::Row { lsn, operation, relation, tuples } => {
+                if let Some(leaf) = self.described.take() {
+                    self.note_partition(relation, leaf);
+                }
                 self.change(lsn, |this| this.row(operation, relation, tuples, frame))?;
             }
             Message::Truncate { lsn, relations } => {
+                self.described = None;
                 self.change(lsn, |this| relations.iter().try_for_each(|oid| this.truncate(*oid)))?;
             }
             Message::Begin { commit_lsn, committed_ms, xid, lag_ms } => {
@@ -113,6 +122,7 @@ impl<'a> Changes<'a> {
                 }
             }
             Message::Relation(relation) => {
+                self.described = Some(relation.oid);
                 if let Some(route) = self.routes.get(&relation.oid) {
                     return Ok(Need::Layout(route.table, relation));
                 }
@@ -120,6 +130,15 @@ impl<'a> Changes<'a> {
             Message::Other => {}
         }
         Ok(Need::Nothing)
+    }
+
+    /// A change names only the root, but a partition's first in each session comes straight after its description.
+    fn note_partition(&mut self, root: u32, leaf: u32) {
+        if let Some(route) = self.routes.get_mut(&root).filter(|_| leaf != root)
+            && route.trace.filled.insert(leaf)
+        {
+            Part::Trace(route.table.name().clone()).set(&mut self.pending, &route.trace);
+        }
     }
 
     /// Every change is counted, captured or not, so that ordinals do not depend on the config.
@@ -157,7 +176,9 @@ impl<'a> Changes<'a> {
     }
 
     fn truncate(&mut self, oid: u32) -> Result<()> {
-        let Some(route) = self.routes.get(&oid) else { return Ok(()) };
+        let Some(route) = self.routes.get_mut(&oid) else { return Ok(()) };
+        route.trace.truncated_xid = self.stamp.xid;
+        Part::Trace(route.table.name().clone()).set(&mut self.pending, &route.trace);
         let (layout, _) = route.shape.as_ref().ok_or_else(undescribed)?;
         self.events.push(layout, Op::Truncate, [None, None], &self.stamp)
     }

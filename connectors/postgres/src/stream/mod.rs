@@ -71,7 +71,7 @@ impl<'a> Stream<'a> {
         Ok(Self {
             context,
             session,
-            changes: Changes::new(Cursor::new(position, until), &published.tables, &state.tables),
+            changes: Changes::new(Cursor::new(position, until), &published.tables, &state),
             types: Types::default(),
             pace: Pace::new(),
             commits: context.ledger.commits.clone(),

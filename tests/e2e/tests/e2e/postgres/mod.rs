@@ -2,6 +2,7 @@
 
 mod changes;
 mod connecting;
+mod ddl;
 mod refusals;
 mod relay;
 mod resume;
