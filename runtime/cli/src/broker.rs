@@ -9,6 +9,7 @@ use crate::settings::{self, NodeArguments, WorkerOptions};
 pub(crate) fn main(arguments: NodeArguments) -> Ending {
     let plan = Plan::new(settings::settle(arguments, WorkerOptions::default())?.node)?;
     let served = plan.run(async |node| {
+        node.greet();
         // Workers in other processes write their own topics, so none is protected.
         let stop = node.listen(Vec::new());
         info!("ready");

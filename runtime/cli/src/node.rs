@@ -90,7 +90,6 @@ impl Plan {
                  give --broker-tls-cert and --broker-tls-key"
             );
         }
-        info!("Acequia {}, with its data in {}", env!("CARGO_PKG_VERSION"), data_dir.display());
         let closing = CancellationToken::new();
         let _close_at_the_end = closing.clone().drop_guard();
         work(Node { broker, data_dir, closing, stop, api, kafka, wire }).await
@@ -98,6 +97,10 @@ impl Plan {
 }
 
 impl Node {
+    pub fn greet(&self) {
+        info!("Acequia {}, with its data in {}", env!("CARGO_PKG_VERSION"), self.data_dir.display());
+    }
+
     /// Starts to serve both ports, and gives the token that a signal cancels.
     pub fn listen(self, protected: Vec<String>) -> CancellationToken {
         let Self { broker, closing, stop, api: (api, api_address), kafka: (kafka, kafka_address), mut wire, .. } = self;

@@ -68,6 +68,7 @@ impl Standalone {
             on_progress,
             step_hook: None,
         };
+        node.greet();
         let worker = Worker::open(node.broker.log(), settings).await?;
         if let Some(declared) = declared {
             announce(&declared);

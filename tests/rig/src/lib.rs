@@ -30,7 +30,7 @@ pub use kcat::{Kcat, Record};
 pub use port::Port;
 pub use postgres::{Postgres, Session, Shutdown};
 pub use process::{Outcome, Process, run};
-pub use programs::{acequia_bin, postgres_bin, repository};
+pub use programs::{acequia_bin, openssl_bin, postgres_bin, repository};
 pub use rustix::process::Signal;
 pub use valve::{Flow, Valve};
 pub use wait::{DEADLINE, wait_for, wait_until, wait_within};

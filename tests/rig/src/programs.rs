@@ -33,6 +33,11 @@ pub(crate) fn kcat_bin() -> PathBuf {
     FOLDER.join("kcat")
 }
 
+pub fn openssl_bin() -> PathBuf {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| folder_from("tests/provide", &["openssl"; 3]));
+    FOLDER.join("openssl")
+}
+
 fn folder_from(script: &str, args: &[&str]) -> PathBuf {
     run(Command::new(repository().join(script)).args(args), "").success().trim_end().into()
 }

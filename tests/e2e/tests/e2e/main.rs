@@ -2,6 +2,7 @@
 //!
 //! A test marked `#[ignore = "long: …"]` runs under `tests/run all`.
 
+mod broker;
 mod cli;
 mod conformance;
 mod files;
