@@ -15,7 +15,13 @@ use crate::read::{Chunk, Timed, Wanted};
 impl Broker {
     /// Reads from the batch that holds `from`, or from the next one if compaction has removed that. The first batch
     /// comes whatever `max_bytes` says. A read ends with its segment, and never waits for data.
-    pub async fn read(&self, partition: &Arc<Partition>, from: Offset, max_bytes: usize, isolation: Isolation) -> Result<Chunk> {
+    pub async fn read(
+        &self,
+        partition: &Arc<Partition>,
+        from: Offset,
+        max_bytes: usize,
+        isolation: Isolation,
+    ) -> Result<Chunk> {
         // A read from the page cache never waits, so a reader with a backlog has to be made to yield.
         tokio::task::coop::consume_budget().await;
         let wanted = Wanted::at(from, max_bytes, isolation);

@@ -112,7 +112,14 @@ struct Waiter {
 
 impl Partition {
     pub(crate) fn new(name: TopicPartition, topic_id: TopicId, contents: Contents) -> Self {
-        Self { name, topic_id, contents: contents.into(), is_deleted: false.into(), waiters: Mutex::default(), bookmarks: Mutex::default() }
+        Self {
+            name,
+            topic_id,
+            contents: contents.into(),
+            is_deleted: false.into(),
+            waiters: Mutex::default(),
+            bookmarks: Mutex::default(),
+        }
     }
 
     pub fn bounds(&self) -> Bounds {

@@ -80,7 +80,8 @@ impl Store {
     pub fn find_time(&self, partition: &Partition, timestamp_ms: i64) -> Result<Option<Timed>> {
         let (mut offset, mut scratch) = (partition.bounds().start, Vec::new());
         loop {
-            let wanted = Wanted { target: Target { offset, timestamp_ms }, max_bytes: 0, isolation: Isolation::Uncommitted };
+            let wanted =
+                Wanted { target: Target { offset, timestamp_ms }, max_bytes: 0, isolation: Isolation::Uncommitted };
             let chunk = match self.read(partition, wanted) {
                 Err(StorageError::OffsetOutOfRange { bounds, .. }) => {
                     offset = bounds.start;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use acequia_broker::{Isolation, Broker, StorageError};
+use acequia_broker::{Broker, Isolation, StorageError};
 use acequia_log::batch::{BatchWriter, Compression, batches};
 use acequia_log::{GroupOffset, Subscription, TopicSelector, TopicSpec};
 use acequia_sdk::{Offset, TopicPartition};
@@ -101,7 +101,10 @@ async fn a_damaged_batch_is_named_and_its_neighbours_stay_readable() {
 
     fs::write(&path, &content[..1200]).unwrap();
     assert_eq!(broker.read(&partition, Offset(0), 1 << 20, Isolation::Uncommitted).await.unwrap().next, Offset(1));
-    assert!(matches!(broker.read(&partition, Offset(2), 1 << 20, Isolation::Uncommitted).await, Err(StorageError::Damaged(_))));
+    assert!(matches!(
+        broker.read(&partition, Offset(2), 1 << 20, Isolation::Uncommitted).await,
+        Err(StorageError::Damaged(_))
+    ));
 }
 
 #[tokio::test]
@@ -115,7 +118,8 @@ async fn group_offsets_are_kafka_records_in_kafkas_partition() {
     broker.log().subscribe(subscription).await.unwrap().commit(offsets).await.unwrap();
 
     let partition = broker.partition(&TopicPartition::new("__consumer_offsets", 12)).unwrap();
-    let (chunk, mut scratch) = (broker.read(&partition, Offset(0), 0, Isolation::Uncommitted).await.unwrap(), Vec::new());
+    let (chunk, mut scratch) =
+        (broker.read(&partition, Offset(0), 0, Isolation::Uncommitted).await.unwrap(), Vec::new());
     let batch = batches(&chunk.batches).next().unwrap().unwrap();
     let record = batch.records(&mut scratch, 1000).unwrap().next().unwrap().unwrap();
     assert_eq!(record.key.unwrap(), b"\0\x01\0\x0atest-group\0\x01t\0\0\0\x02");

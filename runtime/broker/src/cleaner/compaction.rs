@@ -82,7 +82,13 @@ impl Round<'_, '_> {
     }
 
     /// Waiting until a share of it is new keeps the total work in proportion to what is written.
-    fn is_due(&mut self, partition: &Partition, config: &TopicConfig, closed: &[Segment], new_from: Offset) -> Result<bool> {
+    fn is_due(
+        &mut self,
+        partition: &Partition,
+        config: &TopicConfig,
+        closed: &[Segment],
+        new_from: Offset,
+    ) -> Result<bool> {
         let size = |segments: &[Segment]| segments.iter().map(|segment| segment.size_bytes).sum::<u64>() as f64;
         let (old, new) = closed.split_at(closed.partition_point(|segment| segment.next <= new_from));
         let now_ms = self.store.clock.now_ms();

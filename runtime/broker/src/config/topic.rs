@@ -35,7 +35,6 @@ pub struct TopicConfig {
     pub timestamp_after_max_ms: i64,
     /// `None` keeps the codec that the producer chose.
     pub compression: Option<Compression>,
-    pub min_insync_replicas: i32,
 }
 
 impl TopicConfig {
@@ -229,12 +228,8 @@ static DEFINITIONS: &[Definition] = &[
             config.compression = Compression::ALL.into_iter().find(|codec| CODECS[*codec as usize] == value)
         },
     ),
-    Definition::new("min.insync.replicas", Kind::int_from(1), "1").from("min.insync.replicas").does(
-        "The replicas that a write with `acks=all` needs. There is one.",
-        |config, value| {
-            config.min_insync_replicas = typed(value);
-        },
-    ),
+    // As in Kafka, a write never needs more replicas than its partition has.
+    Definition::new("min.insync.replicas", Kind::int_from(1), "1").from("min.insync.replicas"),
     Definition::new("compression.gzip.level", Int(-1, 9), "-1").from("compression.gzip.level"),
     Definition::new("compression.lz4.level", Int(1, 17), "9").from("compression.lz4.level"),
     Definition::new("compression.zstd.level", Int(-131_072, 22), "3").from("compression.zstd.level"),

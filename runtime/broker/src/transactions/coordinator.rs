@@ -111,6 +111,12 @@ impl Coordinator {
         if *newest == connection { Ok(()) } else { Err(ProducerError::StaleConnection) }
     }
 
+    /// Spares a test the thirty thousand syncs that lead to the last epoch.
+    #[cfg(test)]
+    pub fn set_epoch(&mut self, name: &str, epoch: i16) {
+        self.entries.get_mut(name).unwrap().producer.epoch = epoch;
+    }
+
     pub(super) fn first_deadline_ms(&self) -> Option<i64> {
         self.entries.values().filter_map(Entry::deadline_ms).min()
     }

@@ -11,6 +11,8 @@ pub enum ProducerError {
     UnknownProducer,
     #[error("the batch starts at sequence {found}, and {expected} is next")]
     OutOfOrder { expected: i32, found: i32 },
+    #[error("the partition was not added to the transaction")]
+    NotAdded,
     #[error("{0}")]
     InvalidState(&'static str),
     #[error("a transactional id has 1 to {} bytes", super::handle::ID_MAX_BYTES)]

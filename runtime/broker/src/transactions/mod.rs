@@ -18,8 +18,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub use aborts::{Aborted, Aborts};
 pub(crate) use aborts::AbortIndex;
+pub use aborts::{Aborted, Aborts};
 pub(crate) use coordinator::{Change, Coordinator};
 pub use coordinator::{TransactionState, TransactionSummary};
 pub use error::ProducerError;

@@ -29,8 +29,11 @@ impl<'a> Outlook<'a> {
 
     /// Takes a batch that has been given its offset.
     pub fn note_batch(&mut self, partition: &Partition, header: &Header) {
-        if header.producer_id >= 0 {
-            let mut producer = self.producer(partition, header.producer_id).unwrap_or_default();
+        if header.producer_id < 0 {
+            return;
+        }
+        let new = || (!header.has(Header::CONTROL)).then(Producer::default);
+        if let Some(mut producer) = self.producer(partition, header.producer_id).or_else(new) {
             producer.apply(header, self.now_ms);
             self.producers.insert((partition.id(), header.producer_id), producer);
         }

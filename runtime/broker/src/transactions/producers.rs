@@ -10,6 +10,10 @@ use super::{Identity, ProducerError, Stored};
 
 /// As many as a client may have in flight.
 const BATCHES_KEPT: usize = 5;
+/// Each time that a partition has this many more producers, it forgets those that have long stopped retrying.
+/// That keeps a program that makes a producer for each record from filling memory and checkpoints for a day.
+const CROWD: usize = 20_000;
+const CROWDED_LIFETIME_MS: i64 = 15 * 60_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Producers {
@@ -60,6 +64,15 @@ impl Producers {
 
     /// Takes a durable batch that has a producer.
     pub fn apply(&mut self, header: &Header, now_ms: i64) {
+        if !self.by_id.contains_key(&header.producer_id) {
+            // A marker says nothing of the sequence at which a producer that has been forgotten goes on.
+            if header.has(Header::CONTROL) {
+                return;
+            }
+            if self.by_id.len().is_multiple_of(CROWD) {
+                self.forget_idle(now_ms.saturating_sub(CROWDED_LIFETIME_MS));
+            }
+        }
         let producer = self.by_id.entry(header.producer_id).or_default();
         let was_open_from = producer.open_from;
         producer.apply(header, now_ms);
@@ -152,4 +165,25 @@ fn last_sequence(header: &Header) -> i32 {
 /// Sequences go on from the highest `i32` to 0.
 fn advance(sequence: i32, by: i32) -> i32 {
     sequence.wrapping_add(by) & i32::MAX
+}
+
+#[cfg(test)]
+mod tests {
+    use acequia_log::batch::marker;
+
+    use super::*;
+
+    fn header(producer_id: i64, flags: i16) -> Header {
+        Header { flags, base_sequence: 0, ..Header::parse(&marker(producer_id, 0, true, 0)).unwrap() }
+    }
+
+    #[test]
+    fn a_crowded_partition_forgets_idle_producers_early_and_a_marker_does_not_bring_one_back() {
+        let mut producers = Producers::default();
+        producers.apply(&header(0, Header::TRANSACTIONAL), 0);
+        (1..CROWD as i64 - 1).for_each(|id| producers.apply(&header(id, 0), 0));
+        (1..3).for_each(|id| producers.apply(&header(id << 32, 0), CROWDED_LIFETIME_MS));
+        producers.apply(&header(1, Header::CONTROL), CROWDED_LIFETIME_MS);
+        assert_eq!(Vec::from_iter(producers.by_id.into_keys()), [0, 1 << 32, 2 << 32]);
+    }
 }

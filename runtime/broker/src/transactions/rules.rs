@@ -102,20 +102,28 @@ impl Outlook<'_> {
         match self.with_entry(&name, |entry| (entry.partitions.contains(&partition.id()), entry.is_complete)) {
             Some((true, _)) => Ok(None),
             Some((false, false)) => Ok(Some(name)),
-            _ => Err(ProducerError::InvalidState("the partition was not added to the transaction")),
+            _ => Err(ProducerError::NotAdded),
         }
     }
 
     /// Whether the producer is the id's present one, and speaks on its newest connection.
     fn check(&self, name: &str, producer: Identity, session: &Session, lane: Lane) -> Result<()> {
         match self.with_entry(name, |entry| entry.producer) {
-            Some(present) if present == producer => self.store.transactions.lock().follow(producer, lane, session.number),
+            Some(present) if present == producer => {
+                self.store.transactions.lock().follow(producer, lane, session.number)
+            }
             Some(present) if present.id == producer.id => Err(ProducerError::Fenced),
             _ => Err(ProducerError::UnknownProducer),
         }
     }
 
-    fn init(&mut self, name: Arc<str>, timeout_ms: i32, current: Option<Identity>, ops: &mut Vec<Op>) -> Result<Identity> {
+    fn init(
+        &mut self,
+        name: Arc<str>,
+        timeout_ms: i32,
+        current: Option<Identity>,
+        ops: &mut Vec<Op>,
+    ) -> Result<Identity> {
         let last = match self.with_entry(&name, Entry::clone) {
             None if self.store.transactions.lock().entries.len() >= IDS_MAX => return Err(ProducerError::TooManyIds),
             None => None,

@@ -32,7 +32,7 @@ impl Timer {
         let ask = |request: Request| queue.push(request.commit(Vec::new()), None).and_then(|done| done.wait_blocking());
         let lifetimes = &store.settings.transactions;
         let interval = SWEEP_INTERVAL.min(lifetimes.producer_lifetime).min(lifetimes.transactional_id_lifetime);
-        let mut sweep_ms = later(store.clock.now_ms(), interval);
+        let mut sweep_ms = store.clock.now_ms();
         while store.check_running().is_ok() {
             let now_ms = store.clock.now_ms();
             if let Ok(wait_ms @ 1..) = u64::try_from(self.wake_ms.load(SeqCst) - now_ms) {

@@ -1,5 +1,6 @@
 //! Produce: every version, the order of pipelined writes, and what is refused.
 
+use acequia_broker::NewTopic;
 use acequia_log::batch::{BatchWriter, Compression, HEADER_BYTES, Header};
 use acequia_sdk::Offset;
 use kafka_protocol::ResponseError::*;
@@ -63,8 +64,8 @@ async fn a_bad_batch_is_refused_and_its_neighbour_is_stored() {
         ("cut short", good[..good.len() - 1].to_vec(), CorruptMessage),
         ("checksum", with_byte(good.len() - 2, b'!'), CorruptMessage),
         ("old format", with_byte(16, 1), InvalidRecord),
-        ("idempotent", with(|header, _| header.producer_id = 5), InvalidRecord),
-        ("transactional", with(|header, _| header.flags = Header::TRANSACTIONAL), InvalidRecord),
+        ("no sequence", with(|header, _| header.producer_id = 5), InvalidRecord),
+        ("transactional", with(|header, _| header.flags = Header::TRANSACTIONAL), TransactionalIdAuthorizationFailed),
         ("control", with(|header, _| header.flags = Header::CONTROL), InvalidRecord),
         ("append time", with(|header, _| header.flags = Header::LOG_APPEND_TIME), InvalidTimestamp),
         ("future", with(|header, _| header.base_timestamp_ms = 1 << 50), InvalidTimestamp),
@@ -127,4 +128,35 @@ async fn a_failed_write_without_acks_closes_the_connection() {
     let mut client = server.connect().await;
     client.send(&server.produce("missing", &[&plain(&["v"])]).with_acks(0), 9).await;
     assert_eq!(client.next_frame().await, None);
+}
+
+#[tokio::test]
+async fn a_topics_configs_bound_stamp_and_recompress_its_batches() {
+    let server = Server::start().await;
+    let (mut client, mut admin) = (server.connect().await, server.broker.admin(&[]).await);
+    let topics = [
+        ("small", vec![("max.message.bytes", "100"), ("min.insync.replicas", "2")]),
+        ("recent", vec![("message.timestamp.before.max.ms", "60000")]),
+        ("stamped", vec![("message.timestamp.type", "LogAppendTime"), ("compression.type", "gzip")]),
+    ];
+    for (name, configs) in topics {
+        admin.create_topic(NewTopic { name, partitions: 2, configs }).unwrap();
+    }
+    admin.commit().await.unwrap();
+
+    let long = "long".repeat(1000);
+    let small = client.produce(&server.produce("small", &[&plain(&["v"]), &plain(&[&long])]), 9).await;
+    assert_eq!((small[0].error_code, small[0].log_append_time_ms), (0, -1));
+    assert_eq!(small[1].error_code, MessageTooLarge.code());
+    let old = client.produce(&server.produce("recent", &[&plain(&["v"])]), 9).await.remove(0);
+    assert_eq!((old.error_code, old.record_errors[0].batch_index), (InvalidTimestamp.code(), 0));
+
+    let sent = [plain(&[&long]), batch(&[&long], Compression::Lz4)];
+    let answers = client.produce(&server.produce("stamped", &[&sent[0], &sent[1]]), 9).await;
+    for (answer, data) in answers.iter().zip(client.fetch(&server.fetch("stamped", &[0, 0]), 12).await) {
+        let header = Header::parse(data.records.as_ref().unwrap()).unwrap();
+        assert!(header.has(Header::LOG_APPEND_TIME) && header.max_timestamp_ms > 0);
+        assert_eq!((header.compression, header.max_timestamp_ms), (Compression::Gzip, answer.log_append_time_ms));
+        assert_eq!(values(&data), [long.as_str()]);
+    }
 }

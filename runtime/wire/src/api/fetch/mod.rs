@@ -48,7 +48,8 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
     let deadline = Instant::now() + Duration::from_millis(amount(asked.max_wait_ms) as u64).min(WAIT_MAX);
     let (slots, isolation) = (slots(context, &asked, request.version), isolation(asked.isolation_level));
     let held = context.listener.memory.replies.hold(0);
-    let mut fetch = Fetch { slots, isolation, held, size_bytes: 0, room_bytes: amount(asked.max_bytes).min(RECORDS_MAX_BYTES) };
+    let mut fetch =
+        Fetch { slots, isolation, held, size_bytes: 0, room_bytes: amount(asked.max_bytes).min(RECORDS_MAX_BYTES) };
     while fetch.read(context).await == Reached::End && fetch.size_bytes < amount(asked.min_bytes) {
         // Even a timer that is already due costs up to a millisecond.
         if asked.max_wait_ms <= 0 {

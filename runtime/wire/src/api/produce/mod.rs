@@ -16,7 +16,8 @@ use kafka_protocol::messages::{ApiKey, ProduceResponse, TopicName};
 
 use self::decode::{Asked, AskedTopic};
 use self::validate::Validator;
-use super::{Api, Context, Handler, Started, code_of, transactions};
+use super::transactions::{Knows, error_of};
+use super::{Api, Context, Handler, Started, code_of};
 use crate::frame::{Hangup, Request};
 
 pub(super) const PRODUCE: Api = Api {
@@ -31,8 +32,11 @@ pub(super) const PRODUCE: Api = Api {
     handler: Handler::Overlapping(|context, request| Box::pin(start(context, request))),
 };
 
+const ABORTABLE_FROM: i16 = 11;
 /// Up to this size, checking batches that need no codec takes less time than handing them to another thread.
 const INLINE_MAX_BYTES: usize = 1 << 20;
+/// What one partition's answer takes in memory while its write waits.
+const ANSWER_BYTES: usize = 256;
 
 /// Why a partition's batch was not stored.
 #[derive(Clone, Debug)]
@@ -48,10 +52,10 @@ impl Refusal {
         Self { code, reason: reason.to_string(), record: None }
     }
 
-    fn of(error: ProducerError) -> Result<Self, Hangup> {
+    fn of(error: ProducerError, version: i16) -> Result<Self, Hangup> {
         match error {
             ProducerError::Storage(error) => Ok(error.into()),
-            error => Ok(Self::new(transactions::error_of(&error, false)?, error)),
+            error => Ok(Self::new(error_of(&error, Knows::Abortable.since(ABORTABLE_FROM, version))?, error)),
         }
     }
 }
@@ -87,13 +91,15 @@ async fn start(context: &Context, mut request: Request) -> Result<Started, Hangu
     let producing =
         if batches.is_empty() { None } else { Some(context.broker.produce(context.session.clone(), batches).await) };
 
+    let listener = context.listener.clone();
     Ok(Box::pin(async move {
+        let _held = listener.memory.replies.hold(verdicts.len() * ANSWER_BYTES);
         let stored = match producing {
             None => Ok(Vec::new()),
             Some(Ok(producing)) => producing.outcome().await,
             Some(Err(error)) => Err(error),
         };
-        match (acks, fill(&mut response, verdicts, stored)?) {
+        match (acks, fill(&mut response, verdicts, stored, request.version)?) {
             (0, None) => Ok(None),
             (0, Some(refusal)) => Err(Hangup::Unacknowledged(refusal.reason)),
             _ => Ok(Some(request.reply(&response))),
@@ -164,6 +170,7 @@ fn fill(
     response: &mut ProduceResponse,
     verdicts: Vec<Verdict>,
     stored: Result<Vec<Result<Stored, ProducerError>>, ProducerError>,
+    version: i16,
 ) -> Result<Option<Refusal>, Hangup> {
     let (mut stored, mut first_refusal) = (stored.map(Vec::into_iter), None);
     let mut next = || stored.as_mut().map_err(|error| error.clone())?.next().expect("each batch has an outcome");
@@ -174,7 +181,7 @@ fn fill(
             Ok((Err(error), target)) => {
                 // Clients tell from it whether retention has taken their earlier batches.
                 answer.log_start_offset = target.partition.bounds().start.0;
-                Refusal::of(error)?
+                Refusal::of(error, version)?
             }
             Ok((Ok(stored), Target { topic, partition })) => {
                 (answer.base_offset, answer.log_start_offset) = (stored.offset.0, partition.bounds().start.0);

@@ -2,6 +2,7 @@
 
 use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, ApiKey};
 
+use super::Knows;
 use crate::api::{Api, Context, Handler, REQUEST_MAX_BYTES};
 use crate::frame::{Hangup, Reply, Request};
 
@@ -19,9 +20,10 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
     let asked = request.decode::<AddOffsetsToTxnRequest>()?;
     let claim = super::claim(context, &asked.transactional_id, asked.producer_id, asked.producer_epoch);
     let code = match context.broker.groups().partition_for(&asked.group_id).await {
-        Ok(partition) => {
-            super::code(context.broker.transactions().add(claim, &[partition]).await, request.version >= FENCED_FROM)?
-        }
+        Ok(partition) => super::code(
+            context.broker.transactions().add(claim, &[partition]).await,
+            Knows::Fenced.since(FENCED_FROM, request.version),
+        )?,
         Err(error) => error.code(),
     };
     Ok(request.reply(&AddOffsetsToTxnResponse::default().with_error_code(code)))

@@ -6,6 +6,7 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
 };
 use kafka_protocol::messages::{AddPartitionsToTxnRequest, AddPartitionsToTxnResponse, ApiKey};
 
+use super::Knows;
 use crate::api::{Api, Context, Handler, REQUEST_MAX_BYTES};
 use crate::frame::{Hangup, Reply, Request};
 
@@ -13,7 +14,9 @@ pub(in crate::api) const ADD_PARTITIONS_TO_TXN: Api = Api {
     key: ApiKey::AddPartitionsToTxn,
     versions: 0..=3,
     request_max_bytes: REQUEST_MAX_BYTES,
-    differences: &["It is answered without a sync. After a crash, a transaction's first batch in a partition adds that partition again."],
+    differences: &[
+        "It is answered without a sync. After a crash, a transaction's first batch in a partition adds that partition again.",
+    ],
     handler: Handler::Alone(|context, request| Box::pin(answer(context, request))),
 };
 
@@ -31,7 +34,9 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
                 // Produce refuses the topic with a clear reason, and no marker may reach it either.
                 Some((topic, _)) if context.is_reserved(topic) => {}
                 Some((_, partition)) => partitions.push(partition.clone()),
-                None => (result.partition_error_code, is_whole) = (ResponseError::UnknownTopicOrPartition.code(), false),
+                None => {
+                    (result.partition_error_code, is_whole) = (ResponseError::UnknownTopicOrPartition.code(), false)
+                }
             }
             results.results_by_partition.push(result);
         }
@@ -40,7 +45,10 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
     let code = if is_whole {
         let (id, epoch) = (asked.v3_and_below_producer_id, asked.v3_and_below_producer_epoch);
         let claim = super::claim(context, &asked.v3_and_below_transactional_id, id, epoch);
-        super::code(context.broker.transactions().add(claim, &partitions).await, request.version >= FENCED_FROM)?
+        super::code(
+            context.broker.transactions().add(claim, &partitions).await,
+            Knows::Fenced.since(FENCED_FROM, request.version),
+        )?
     } else {
         ResponseError::OperationNotAttempted.code()
     };

@@ -14,7 +14,7 @@ pub(in crate::api) const DESCRIBE_PRODUCERS: Api = Api {
     key: ApiKey::DescribeProducers,
     versions: 0..=0,
     request_max_bytes: REQUEST_MAX_BYTES,
-    differences: &[],
+    differences: &["A producer is listed only where it has written records."],
     handler: Handler::Alone(|context, request| Box::pin(answer(context, request))),
 };
 

@@ -4,6 +4,7 @@ use acequia_broker::Identity;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, InitProducerIdResponse};
 
+use super::Knows;
 use crate::api::{Api, Context, Handler, REQUEST_MAX_BYTES};
 use crate::frame::{Hangup, Reply, Request};
 
@@ -11,7 +12,10 @@ pub(in crate::api) const INIT_PRODUCER_ID: Api = Api {
     key: ApiKey::InitProducerId,
     versions: 0..=5,
     request_max_bytes: REQUEST_MAX_BYTES,
-    differences: &["It aborts an open transaction and answers at once, never with `CONCURRENT_TRANSACTIONS`.", "A transactional id has at most 1,024 bytes."],
+    differences: &[
+        "It aborts an open transaction and answers at once, never with `CONCURRENT_TRANSACTIONS`.",
+        "A transactional id has at most 1,024 bytes.",
+    ],
     handler: Handler::Alone(|context, request| Box::pin(answer(context, request))),
 };
 
@@ -35,6 +39,6 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
     };
     Ok(match outcome {
         Ok(producer) => reply(0, producer),
-        Err(error) => reply(super::error_of(&error, request.version >= FENCED_FROM)?.code(), NOBODY),
+        Err(error) => reply(super::error_of(&error, Knows::Fenced.since(FENCED_FROM, request.version))?.code(), NOBODY),
     })
 }

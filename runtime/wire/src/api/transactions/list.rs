@@ -19,8 +19,16 @@ pub(in crate::api) const LIST_TRANSACTIONS: Api = Api {
     handler: Handler::Alone(|context, request| Box::pin(answer(context, request))),
 };
 
-const KAFKA_STATES: [&str; 8] =
-    ["Empty", "Ongoing", "PrepareCommit", "PrepareAbort", "CompleteCommit", "CompleteAbort", "Dead", "PrepareEpochFence"];
+const KAFKA_STATES: [&str; 8] = [
+    "Empty",
+    "Ongoing",
+    "PrepareCommit",
+    "PrepareAbort",
+    "CompleteCommit",
+    "CompleteAbort",
+    "Dead",
+    "PrepareEpochFence",
+];
 
 async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup> {
     let asked = request.decode::<ListTransactionsRequest>()?;

@@ -24,26 +24,40 @@ fn claim(context: &Context, transactional_id: &str, id: ProducerId, epoch: i16) 
     Claim { transactional_id: transactional_id.into(), producer, session: context.session.clone() }
 }
 
-/// Older versions of a request do not know `PRODUCER_FENCED`, and neither does any that writes to a partition.
-pub(super) fn error_of(error: &ProducerError, knows_fenced: bool) -> Result<ResponseError, Hangup> {
+/// Which of the later error codes a request's version knows. None that writes to a partition uses `PRODUCER_FENCED`.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Knows {
+    Neither,
+    Fenced,
+    Abortable,
+}
+
+impl Knows {
+    pub fn since(self, first: i16, version: i16) -> Self {
+        if version >= first { self } else { Self::Neither }
+    }
+}
+
+pub(super) fn error_of(error: &ProducerError, knows: Knows) -> Result<ResponseError, Hangup> {
     Ok(match error {
-        ProducerError::Fenced if knows_fenced => ResponseError::ProducerFenced,
+        ProducerError::Fenced if knows == Knows::Fenced => ResponseError::ProducerFenced,
         ProducerError::Fenced => ResponseError::InvalidProducerEpoch,
         ProducerError::UnknownProducer => ResponseError::InvalidProducerIdMapping,
         ProducerError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
-        ProducerError::InvalidState(_) => ResponseError::InvalidTxnState,
+        ProducerError::NotAdded if knows == Knows::Abortable => ResponseError::TransactionAbortable,
+        ProducerError::NotAdded | ProducerError::InvalidState(_) => ResponseError::InvalidTxnState,
         ProducerError::InvalidId => ResponseError::InvalidRequest,
         ProducerError::InvalidTimeout => ResponseError::InvalidTransactionTimeout,
         ProducerError::TooManyIds => ResponseError::PolicyViolation,
         // A client that still wants the answer asks again on a new connection, which is then the newest.
         ProducerError::StaleConnection => return Err(Hangup::Overtaken),
-        ProducerError::Storage(StorageError::UnknownPartition(_)) => ResponseError::UnknownTopicOrPartition,
+        ProducerError::Storage(StorageError::Deleted) => ResponseError::UnknownTopicOrPartition,
         ProducerError::Storage(_) => ResponseError::CoordinatorNotAvailable,
     })
 }
 
-fn code(outcome: Result<(), ProducerError>, knows_fenced: bool) -> Result<i16, Hangup> {
-    outcome.map_or_else(|error| Ok(error_of(&error, knows_fenced)?.code()), |()| Ok(0))
+fn code(outcome: Result<(), ProducerError>, knows: Knows) -> Result<i16, Hangup> {
+    outcome.map_or_else(|error| Ok(error_of(&error, knows)?.code()), |()| Ok(0))
 }
 
 fn state_name(state: TransactionState) -> &'static str {

@@ -10,6 +10,7 @@ use kafka_protocol::messages::{ApiKey, TxnOffsetCommitRequest, TxnOffsetCommitRe
 
 use crate::api::offset_commit::checked;
 
+use super::Knows;
 use crate::api::{Api, Context, Handler, REQUEST_MAX_BYTES};
 use crate::frame::{Hangup, Reply, Request};
 
@@ -21,6 +22,8 @@ pub(in crate::api) const TXN_OFFSET_COMMIT: Api = Api {
     handler: Handler::Alone(|context, request| Box::pin(answer(context, request))),
 };
 
+const ABORTABLE_FROM: i16 = 4;
+
 async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup> {
     let asked = request.decode::<TxnOffsetCommitRequest>()?;
     let (mut response, mut offsets) = (TxnOffsetCommitResponse::default(), Vec::new());
@@ -28,7 +31,9 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
         let topic = context.topic(&wanted.name, None);
         let results = wanted.partitions.iter().map(|at| {
             let (index, epoch, metadata) = (at.partition_index, at.committed_leader_epoch, &at.committed_metadata);
-            let offset = topic.clone().and_then(|topic| checked(context, &topic, index, at.committed_offset, epoch, metadata.as_deref()));
+            let offset = topic
+                .clone()
+                .and_then(|topic| checked(context, &topic, index, at.committed_offset, epoch, metadata.as_deref()));
             let code = offset.map(|offset| offsets.push(offset)).err().as_ref().map_or(0, ResponseError::code);
             TxnOffsetCommitResponsePartition::default().with_partition_index(index).with_error_code(code)
         });
@@ -36,7 +41,7 @@ async fn answer(context: &Context, mut request: Request) -> Result<Reply, Hangup
         response.topics.push(answered.with_partitions(results.collect()));
     }
     if !offsets.is_empty() {
-        let code = commit(context, &asked, offsets).await?;
+        let code = commit(context, &asked, offsets, Knows::Abortable.since(ABORTABLE_FROM, request.version)).await?;
         let results = response.topics.iter_mut().flat_map(|topic| &mut topic.partitions);
         results.filter(|result| result.error_code == 0).for_each(|result| result.error_code = code);
     }
@@ -47,6 +52,7 @@ async fn commit(
     context: &Context,
     asked: &TxnOffsetCommitRequest,
     offsets: Vec<(TopicPartition, Committed)>,
+    knows: Knows,
 ) -> Result<i16, Hangup> {
     let caller = Caller {
         group: &asked.group_id,
@@ -56,7 +62,7 @@ async fn commit(
     };
     let claim = super::claim(context, &asked.transactional_id, asked.producer_id, asked.producer_epoch);
     match context.broker.groups().stage(caller, offsets).await {
-        Ok(staged) => super::code(context.broker.transactions().commit_offsets(claim, staged).await, false),
+        Ok(staged) => super::code(context.broker.transactions().commit_offsets(claim, staged).await, knows),
         Err(error) => Ok(error.code()),
     }
 }

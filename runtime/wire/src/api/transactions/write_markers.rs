@@ -9,6 +9,7 @@ use kafka_protocol::messages::write_txn_markers_response::{
 };
 use kafka_protocol::messages::{ApiKey, WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 
+use super::Knows;
 use crate::api::{Api, Context, Handler, REQUEST_MAX_BYTES, code_of};
 use crate::frame::{Hangup, Reply, Request};
 
@@ -42,7 +43,7 @@ async fn abort(context: &Context, marker: &WritableTxnMarker, name: &TopicPartit
     let producer = Identity { id: marker.producer_id.0, epoch: marker.producer_epoch };
     match context.broker.partition(name) {
         Ok(_) if marker.transaction_result => Ok(ResponseError::InvalidRequest.code()),
-        Ok(partition) => super::code(context.broker.transactions().abort(producer, &partition).await, false),
+        Ok(partition) => super::code(context.broker.transactions().abort(producer, &partition).await, Knows::Neither),
         Err(error) => Ok(code_of(&error).code()),
     }
 }
