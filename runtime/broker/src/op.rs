@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use acequia_log::batch::Header;
+use acequia_log::batch::{HEADER_BYTES, Header};
 use acequia_sdk::Offset;
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,8 @@ pub(crate) enum Op {
         starts_segment: bool,
         /// For the marker of an aborted transaction that has records here, where they begin.
         aborts_from: Option<Offset>,
+        /// Whether the batch is durable in its segment. The journal then has only its header, and so has replay.
+        is_synced: bool,
         #[serde(skip)]
         batch: Vec<u8>,
     },
@@ -44,7 +46,7 @@ impl Op {
     }
 
     pub fn marker(partition: PartitionId, batch: Vec<u8>, aborts_from: Option<Offset>) -> Self {
-        Self::Append { partition, starts_segment: false, aborts_from, batch }
+        Self::Append { partition, starts_segment: false, aborts_from, is_synced: false, batch }
     }
 
     pub fn appended(&self) -> Option<(PartitionId, Header)> {
@@ -54,6 +56,11 @@ impl Op {
 
     pub fn is_journaled(&self) -> bool {
         !matches!(self, Self::Transaction(Change::Add(..)))
+    }
+
+    /// What follows the op in the journal.
+    pub fn journaled_batch(&self) -> &[u8] {
+        if let Self::Append { is_synced: true, batch, .. } = self { &batch[..HEADER_BYTES] } else { self.batch() }
     }
 
     pub fn batch(&self) -> &[u8] {
@@ -75,7 +82,10 @@ pub(crate) enum Guard {
     /// The holds have not changed since they had this version.
     Holds(u64),
     /// The rules for producers allow the request. The writer takes it, and they decide what the commit's ops are.
-    Rules { request: Option<Request>, session: Option<Arc<Session>> },
+    Rules {
+        request: Option<Request>,
+        session: Option<Arc<Session>>,
+    },
 }
 
 impl Commit {

@@ -70,11 +70,21 @@ impl Appender {
 
     /// Stamps and writes one batch, which has its base offset already. With `aborts_from`, it is the marker of a
     /// transaction that began there and is aborted.
-    pub fn append(&mut self, files: &Files, to: PartitionId, segment: &mut Segment, batch: &mut [u8], aborts_from: Option<Offset>) -> Result<Header> {
+    pub fn append(
+        &mut self,
+        files: &Files,
+        to: PartitionId,
+        segment: &mut Segment,
+        batch: &mut [u8],
+        aborts_from: Option<Offset>,
+    ) -> Result<Header> {
         let header = Header::parse(batch).expect("a batch is checked before it is queued");
-        let stamp = stamp(batch);
-        batch[STAMP].copy_from_slice(&stamp);
-        files.write(segment.file(to, Kind::Log), batch, segment.size_bytes, &mut self.unsynced)?;
+        // Replay gives the header alone of a batch that is in its segment already.
+        if batch.len() == header.size_bytes {
+            let stamp = stamp(batch);
+            batch[STAMP].copy_from_slice(&stamp);
+            files.write(segment.file(to, Kind::Log), batch, segment.size_bytes, &mut self.unsynced)?;
+        }
         if segment.size_bytes - segment.indexed_bytes >= self.index_interval_bytes {
             let entry = IndexEntry {
                 offset: header.base_offset,
@@ -93,7 +103,7 @@ impl Appender {
             files.write(segment.file(to, Kind::Aborts), &aborted.encode(), position, &mut self.unsynced)?;
             segment.aborts = AbortIndex { count: count + 1, reach: reach.max(aborted.marker.0 - first.0) };
         }
-        segment.size_bytes += batch.len() as u64;
+        segment.size_bytes += header.size_bytes as u64;
         segment.next = header.next_offset();
         segment.max_timestamp_ms = segment.max_timestamp_ms.max(header.max_timestamp_ms);
         Ok(header)

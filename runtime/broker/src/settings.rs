@@ -23,6 +23,8 @@ pub struct Settings {
     pub connections_max_idle: Duration,
     /// Journal growth that starts a checkpoint. Commits wait for one that is still running at three times this.
     pub checkpoint_bytes: u64,
+    /// From this much for one segment in one group, the segment is synced and the journal gets no copy.
+    pub bypass_min_bytes: usize,
     /// Data is refused below this much free space, which is left to offsets, checkpoints and the cleaner.
     /// It is at most an eighth of the disk.
     pub disk_reserve_bytes: u64,
@@ -49,6 +51,7 @@ impl Default for Settings {
             default_partitions: 1,
             connections_max_idle: Duration::from_mins(9),
             checkpoint_bytes: 16 << 20,
+            bypass_min_bytes: 512 << 10,
             disk_reserve_bytes: 64 << 20,
             open_files_max: 128,
             index_interval_bytes: 16 << 10,

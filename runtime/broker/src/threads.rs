@@ -144,7 +144,7 @@ enum Phase {
     Done,
     Running,
     /// The draft is kept for another try, unless the error is fatal.
-    Stuck(StorageError, Option<Draft>),
+    Stuck(StorageError, Option<Box<Draft>>),
 }
 
 impl Checkpoints {
@@ -159,12 +159,12 @@ impl Checkpoints {
         if let Phase::Stuck(_, draft) = &mut self.phase
             && let Some(draft) = draft.take()
         {
-            self.start(draft);
+            self.start(*draft);
         }
         if let Phase::Running = self.phase {
             self.phase = match self.results.recv_timeout(timeout) {
                 Ok(Ok(())) => Phase::Done,
-                Ok(Err((error, draft))) => Phase::Stuck(error.clone(), (!error.is_fatal()).then_some(draft)),
+                Ok(Err((error, draft))) => Phase::Stuck(error.clone(), (!error.is_fatal()).then(|| draft.into())),
                 Err(mpsc::RecvTimeoutError::Timeout) => Phase::Running,
                 Err(mpsc::RecvTimeoutError::Disconnected) => {
                     Phase::Stuck(StorageError::Failed("the checkpoint thread has died".into()), None)

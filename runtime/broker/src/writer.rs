@@ -16,8 +16,8 @@ use crate::checkpoint::{Checkpoint, Draft};
 use crate::directory::{Directory, Lock};
 use crate::disk::Disk;
 use crate::error::{Result, StorageError};
-use crate::files::Files;
-use crate::journal::{self, Journal, Origin, Replayed};
+use crate::files::{Files, Kind};
+use crate::journal::{self, Bypass, Journal, Origin, Replayed};
 use crate::membership::Driver;
 use crate::op::{Commit, Guard, Op};
 use crate::partition::{Partition, PartitionId};
@@ -36,6 +36,7 @@ pub(crate) type Outcome = Result<Vec<Offset>>;
 
 pub(crate) struct Writer {
     journal: Journal,
+    bypass: Bypass,
     state: State,
 }
 
@@ -69,7 +70,7 @@ pub(crate) fn recover(
         Ok(())
     })?;
     Driver::load(&store)?;
-    Ok(Recovered { store, writer: Writer { journal, state }, draft, lock })
+    Ok(Recovered { store, writer: Writer { journal, bypass: Bypass::default(), state }, draft, lock })
 }
 
 impl Writer {
@@ -102,12 +103,24 @@ impl Writer {
 
     /// Gives an entry for each op of the commits. If none has to be journaled, there is no sync.
     fn write(&mut self, mut commits: Vec<&mut Commit>, now_ms: i64) -> Result<Vec<Option<Placed>>> {
-        let placed = self.state.place_group(&mut commits, now_ms);
+        let placed = self.state.place_group(&mut commits, now_ms).and_then(|placed| {
+            let Store { files, settings, .. } = &*self.state.store;
+            let appends = commits
+                .iter_mut()
+                .flat_map(|commit| &mut commit.ops)
+                .zip(&placed)
+                .filter_map(|(op, at)| at.as_ref().map(|at| (at.segment.file(at.partition.id(), Kind::Log), op)));
+            self.bypass.sync(files, appends.collect(), settings.bypass_min_bytes).map(|()| placed)
+        });
         let ops: Vec<&Op> = commits.iter().flat_map(|commit| &commit.ops).filter(|op| op.is_journaled()).collect();
         if ops.is_empty() {
             return placed;
         }
         let written = placed.and_then(|placed| self.journal.append(now_ms, &ops).map(|()| placed));
+        if written.is_err() {
+            // The cleaner may remove a file that a refused commit began, and its name would then be new again.
+            self.bypass = Bypass::default();
+        }
         self.state.store.report(Activity::Append, written.as_ref().map(drop).map_err(Clone::clone));
         written
     }
@@ -119,6 +132,7 @@ impl Writer {
 
     /// Moves on to the journal's other file. The previous draft must be finished.
     pub fn begin_checkpoint(&mut self) -> Draft {
+        self.bypass = Bypass::default();
         self.state.draft(self.journal.switch())
     }
 }
@@ -217,7 +231,7 @@ impl State {
         now_ms: i64,
         tails: Option<&mut HashMap<PartitionId, Segment>>,
     ) -> Result<Option<Placed>> {
-        let Op::Append { partition: id, starts_segment, aborts_from, batch } = op else { return Ok(None) };
+        let Op::Append { partition: id, starts_segment, aborts_from, batch, .. } = op else { return Ok(None) };
         let Store { catalog, files, .. } = &*self.store;
         let (topic, partition) = catalog.read().locate(*id)?;
         let (tail, base_offset) = match tails.as_ref().and_then(|tails| tails.get(id)) {
@@ -245,7 +259,7 @@ impl State {
     }
 
     fn apply(&mut self, op: Op, placed: Option<Placed>, now_ms: i64) {
-        self.backlog_bytes += OP_WEIGHT_BYTES + op.batch().len() as u64;
+        self.backlog_bytes += OP_WEIGHT_BYTES + op.journaled_batch().len() as u64;
         let Store { catalog, cleaner_bell, transactions, timer, .. } = &*self.store;
         match op {
             Op::Append { .. } => {

@@ -1,6 +1,6 @@
 //! A frame: one group of commits as the journal holds it.
 
-use acequia_log::batch::Header;
+use acequia_log::batch::{self, Header};
 use bytes::{Buf, BufMut};
 use crc_fast::{CrcAlgorithm, Digest};
 
@@ -56,7 +56,7 @@ pub(super) fn with_body<T>(now_ms: i64, ops: &[&Op], write: impl FnOnce(&[&[u8]]
     let mut pieces = Vec::with_capacity(2 * ops.len());
     let mut start = 0;
     for (op, end) in ops.iter().zip(ends) {
-        pieces.extend([&encoded[start..end], op.batch()]);
+        pieces.extend([&encoded[start..end], op.journaled_batch()]);
         start = end;
     }
     write(&pieces)
@@ -69,8 +69,9 @@ pub(super) fn decode_body(mut body: &[u8]) -> Option<(i64, Vec<Op>)> {
     while !body.is_empty() {
         let mut op;
         (op, body) = postcard::take_from_bytes(body).ok()?;
-        if let Op::Append { batch, .. } = &mut op {
-            *batch = body.split_off(..Header::parse(body).ok()?.size_bytes)?.to_vec();
+        if let Op::Append { batch, is_synced, .. } = &mut op {
+            let size_bytes = Header::parse(body).ok()?.size_bytes;
+            *batch = body.split_off(..if *is_synced { batch::HEADER_BYTES } else { size_bytes })?.to_vec();
         }
         ops.push(op);
     }

@@ -3,6 +3,7 @@
 //! Overwriting changes no file's size or blocks, so a sync has only the data to write. Each frame is synced before
 //! the next is begun, which is how `replay` tells a torn last frame from damage.
 
+mod bypass;
 mod frame;
 #[cfg(test)]
 mod fuzz;
@@ -16,6 +17,7 @@ use crate::directory::{Directory, Handle};
 use crate::disk::OpenMode;
 use crate::error::{Result, StorageError};
 use crate::op::Op;
+pub(crate) use bypass::Bypass;
 use frame::{FrameHeader, HEADER_BYTES};
 pub(crate) use replay::{Replayed, replay};
 pub(crate) use salvage::{remains, replay_what_is_left};

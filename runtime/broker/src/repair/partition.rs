@@ -54,8 +54,9 @@ impl Repair<'_> {
         let is_missing = stored.is_none();
         let bytes = stored.map_or_else(|| self.compacted_twin(old.file(partition.id(), Kind::Log)), Ok)?;
 
-        let open_before = ledger.open.clone();
+        let mut had_open = !ledger.open.is_empty();
         let Survey { parts, lost, is_damaged } = Survey::of(old, &bytes, &listed, ledger);
+        had_open |= !ledger.open.is_empty();
         if !is_damaged && !is_missing && is_list_whole {
             return Ok(None);
         }
@@ -68,7 +69,7 @@ impl Repair<'_> {
         lost.iter().for_each(|range| self.report_loss(partition, range, &cause));
         if lost.is_empty() {
             self.findings.push(format!("{}: {cause}. It is rebuilt, and no record is lost.", partition.name));
-        } else if !is_list_whole && !(open_before.is_empty() && ledger.open.is_empty()) {
+        } else if !is_list_whole && had_open {
             let doubt = "the list of aborts is damaged too, so a transaction whose marker is lost counts as committed";
             self.findings.push(format!("{}: {doubt}.", partition.name));
         }

@@ -73,7 +73,7 @@ impl<'a> Survey<'a> {
             survey.parts.push(Part::new(batch, aborts_from));
             (position, next) = (at + header.size_bytes, header.next_offset());
         }
-        if (position as u64) < segment.size_bytes {
+        if position as u64 != segment.size_bytes {
             survey.lose(next..segment.next, &bytes[position..], listed, ledger);
         }
         survey

@@ -53,6 +53,7 @@ impl World {
             retention_interval: Duration::ZERO,
             index_interval_bytes: 100,
             open_files_max: 4,
+            bypass_min_bytes: 180,
             compaction_keys_max: 4,
             ..Settings::default()
         };
