@@ -154,8 +154,18 @@ fn a_cut_or_a_changed_bit_is_noticed() {
 
 #[test]
 fn damage_under_a_right_checksum_never_panics_or_changes_the_count() {
+    damage_batches(100);
+}
+
+#[test]
+#[ignore = "long: half a million batches"]
+fn much_damage_under_a_right_checksum_never_panics_or_changes_the_count() {
+    damage_batches(5000);
+}
+
+fn damage_batches(count: u64) {
     let mut refused = 0;
-    for (seed, codec, records) in cases(100, 300) {
+    for (seed, codec, records) in cases(count, 300) {
         let (bytes, mut rng) = (encode(&records, codec), Rng::with_seed(seed));
         for _ in 0..100 {
             let mut damaged = bytes.clone();

@@ -22,7 +22,9 @@ async fn a_newer_client_is_told_which_version_to_ask_with() {
     assert_eq!((refusal.error_code, ranges(refusal)), (UnsupportedVersion.code(), vec![(18, 0, 4)]));
     for version in 0..=4 {
         let served = ranges(client.call(&ApiVersionsRequest::default(), version).await);
-        assert_eq!(served, [(0, 0, 13), (1, 4, 18), (2, 1, 11), (3, 0, 13), (18, 0, 4)]);
+        // Clients that infer a release look at these.
+        assert_eq!(served[..4], [(0, 0, 13), (1, 4, 18), (2, 1, 11), (3, 0, 13)]);
+        assert!(served.is_sorted_by(|a, b| a.0 < b.0) && served.contains(&(18, 0, 4)));
     }
 }
 

@@ -59,6 +59,32 @@ fn a_record_reads_back_and_is_refused_if_cut_short() {
 }
 
 #[test]
+fn garbled_records_never_panic() {
+    garble_records(0..5_000);
+}
+
+#[test]
+#[ignore = "long: half a million records"]
+fn many_garbled_records_never_panic() {
+    garble_records(5_000..500_000);
+}
+
+fn garble_records(seeds: std::ops::Range<u64>) {
+    let refused = seeds.map(Rng::with_seed).map(|mut random| {
+        let (key, value) = any_record(&mut random).encode("group");
+        let mut bytes = [&key[..], value.as_deref().unwrap_or_default()].concat();
+        for _ in 0..random.u8(1..4) {
+            let at = random.usize(..bytes.len());
+            bytes[at] = [random.u8(..), 0, 0x7f, 0xff][random.usize(..4)];
+        }
+        let (key, value) = bytes.split_at(key.len());
+        subscribed_topics(value).ok();
+        Record::decode(key, Some(value)).is_err()
+    });
+    assert!(refused.filter(|is_refused| *is_refused).count() > 500);
+}
+
+#[test]
 fn unknown_types_and_versions_are_refused() {
     assert_eq!(Record::decode(b"\0\x03\0\0", None), Err(BadRecord::Unknown("type", 3)));
     assert_eq!(Record::decode(b"\0\x02\0\0", Some(b"\0\x04")), Err(BadRecord::Unknown("version", 4)));
