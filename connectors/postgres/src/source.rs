@@ -86,10 +86,9 @@ impl PostgresSource {
     async fn connect(self, ledger: Ledger) -> Result<Context> {
         let Self { config, task } = self;
         let password = config.password.as_ref().map(|password| password.expose());
-        let endpoint = Endpoint::new(config.url.expose(), password, &format!("{} {}", task.cluster, task.connector))?;
-        // Our own session checks certificates more strictly than sqlx, so it is the first to present the password.
-        Session::open(&endpoint, Mode::Sql, 0).await?.close().await;
-        let catalog = Catalog::open(&endpoint).await?;
+        let mut endpoint =
+            Endpoint::new(config.url.expose(), password, &format!("{} {}", task.cluster, task.connector))?;
+        let catalog = Catalog::open(&mut endpoint).await?;
         let server = catalog.server().await?;
         Ok(Context { config, task, endpoint, catalog, server, ledger: Arc::new(ledger) })
     }

@@ -5,17 +5,18 @@ pub mod publication;
 pub mod selection;
 pub mod slot;
 mod tables;
+mod theirs;
 mod types;
 
 use std::time::Duration;
 
 use acequia_sdk::{Error, Result};
+use postgres_protocol::escape::escape_literal;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use sqlx::{AssertSqlSafe, ConnectOptions, PgConnection};
 use tokio::sync::Mutex;
 
-use crate::connect::{Endpoint, Failure, SESSION_SETTINGS, malformed};
+use crate::connect::{Endpoint, Failure, Session, malformed};
 use crate::drift::Horizon;
 use crate::position::Lsn;
 
@@ -28,7 +29,8 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(45);
 const VERSION_MIN: u32 = 130_000;
 
 pub struct Catalog {
-    connection: Mutex<PgConnection>,
+    endpoint: Endpoint,
+    session: Mutex<Option<Session>>,
 }
 
 #[derive(Deserialize)]
@@ -43,28 +45,33 @@ pub struct Server {
 }
 
 impl Catalog {
-    pub async fn open(endpoint: &Endpoint) -> Result<Self> {
-        let connection = endpoint.attempt(async { Ok(endpoint.options.connect().await?) }).await?;
-        let catalog = Self { connection: Mutex::new(connection) };
-        catalog.execute(format!("{SESSION_SETTINGS}; SET lock_timeout = '30s'")).await?;
-        Ok(catalog)
+    pub async fn open(endpoint: &mut Endpoint) -> Result<Self> {
+        Ok(Self { session: Mutex::new(Some(connect(endpoint).await?)), endpoint: endpoint.clone() })
+    }
+
+    async fn query(&self, sql: &str) -> Result<Vec<String>, Failure> {
+        let mut idle = self.session.lock().await;
+        // A query that fails or is cancelled takes its session along, so none is reused with an answer pending.
+        let mut session = match idle.take() {
+            Some(session) => session,
+            None => connect(&mut self.endpoint.clone()).await.map_err(Failure::Login)?,
+        };
+        let silent = |_| Failure::Link(format!("no answer in {} s", QUERY_TIMEOUT.as_secs()));
+        let row = tokio::time::timeout(QUERY_TIMEOUT, session.query(sql)).await.map_err(silent)??;
+        *idle = Some(session);
+        Ok(row)
     }
 
     /// Runs statements in which every name from outside is already quoted.
     pub async fn execute(&self, sql: String) -> Result<(), Failure> {
-        let mut connection = self.connection.lock().await;
-        bounded(sqlx::raw_sql(AssertSqlSafe(sql)).execute(&mut *connection)).await.map(drop)
+        self.query(&sql).await.map(drop)
     }
 
-    /// Runs a query whose parameters are text, and reads each row by its columns' names.
+    /// Runs a query whose parameters, `$1` to `$9`, are text, and reads each row by its columns' names.
     pub async fn rows<T: DeserializeOwned>(&self, sql: &'static str, parameters: &[&str]) -> Result<Vec<T>> {
-        let sql = AssertSqlSafe(format!("SELECT row_to_json(found)::text FROM ({sql}) AS found"));
-        let query = parameters.iter().fold(sqlx::query_scalar::<_, String>(sql), |query, text| query.bind(*text));
-        let mut connection = self.connection.lock().await;
-        let rows = bounded(query.fetch_all(&mut *connection)).await?;
-        let read =
-            |row: &String| serde_json::from_str(row).map_err(|error| malformed(&format!("catalog row: {error}")));
-        rows.iter().map(read).collect()
+        let sql = format!("SELECT coalesce(json_agg(found), '[]') FROM ({}) AS found", bind(sql, parameters));
+        serde_json::from_str(&self.query(&sql).await?.concat())
+            .map_err(|error| malformed(&format!("catalog row: {error}")))
     }
 
     pub async fn row<T: DeserializeOwned>(&self, sql: &'static str, parameters: &[&str]) -> Result<T> {
@@ -73,8 +80,7 @@ impl Catalog {
 
     /// Whether a query, in which every name from outside is already quoted, has a row.
     pub async fn exists(&self, sql: &str) -> Result<bool, Failure> {
-        let query = sqlx::query_scalar(AssertSqlSafe(format!("SELECT EXISTS ({sql})"))).persistent(false);
-        bounded(query.fetch_one(&mut *self.connection.lock().await)).await
+        Ok(self.query(&format!("SELECT EXISTS ({sql})")).await? == ["t"])
     }
 
     /// The oldest transaction that the current snapshot does not see.
@@ -113,9 +119,21 @@ impl Catalog {
     }
 }
 
-async fn bounded<T>(query: impl Future<Output = sqlx::Result<T>>) -> Result<T, Failure> {
-    let silent = |_| Failure::Link(format!("no answer in {} s", QUERY_TIMEOUT.as_secs()));
-    Ok(tokio::time::timeout(QUERY_TIMEOUT, query).await.map_err(silent)??)
+async fn connect(endpoint: &mut Endpoint) -> Result<Session> {
+    let mut session = endpoint.negotiate().await?;
+    session.query("SET lock_timeout = '30s'").await?;
+    Ok(session)
+}
+
+/// Puts literals in place of parameters, in one pass, so that a `$` in a value stays text.
+fn bind(sql: &str, parameters: &[&str]) -> String {
+    let mut pieces = sql.split('$');
+    let mut bound = pieces.next().unwrap_or_default().to_owned();
+    for (digit, rest) in pieces.map(|piece| piece.split_at(1)) {
+        bound += &escape_literal(parameters[digit.parse::<usize>().expect("a parameter's number follows `$`") - 1]);
+        bound += rest;
+    }
+    bound
 }
 
 /// A parameter for `$1::json`.

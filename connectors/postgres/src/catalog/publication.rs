@@ -1,4 +1,4 @@
-//! Publications: ours are kept equal to the config, and anyone else's is only checked.
+//! Our publications, which are kept equal to the config.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use acequia_sdk::{Error, Result};
 use postgres_protocol::escape::{escape_identifier, escape_literal};
 use serde::Deserialize;
 
-use super::{Catalog, Server, Table, describe, identity, json};
+use super::{Catalog, Server, Table, describe, identity, json, theirs};
 use crate::config::{Operation, all_operations};
 use crate::names::{TableName, inserts_publication};
 use crate::offsets::Origin;
@@ -23,24 +23,30 @@ const PUBLICATION: &str = "
             WHERE prpubid = p.oid) AS members
     FROM pg_publication p WHERE pubname = $1";
 
+/// Of the main publication and the one for inserts: whether its tables need an identity, and what it publishes.
+const KINDS: [(bool, &str); 2] = [(true, "insert, update, delete"), (false, "insert")];
+
+/// How many tables one message spells out for a publication.
+const LISTED_MAX: usize = 20;
+
 #[derive(Deserialize)]
-struct Publication {
+pub(super) struct Publication {
     comment: Option<String>,
-    is_via_root: bool,
-    has_generated: bool,
-    operations: Vec<Operation>,
+    pub is_via_root: bool,
+    pub has_generated: bool,
+    pub operations: Vec<Operation>,
     /// The tables that it names one by one, by oid.
-    members: BTreeMap<u32, Member>,
+    pub members: BTreeMap<u32, Member>,
 }
 
 #[derive(Deserialize)]
-struct Member {
+pub(super) struct Member {
     membership: u32,
     name: TableName,
-    is_filtered: bool,
+    pub is_filtered: bool,
 }
 
-async fn find(catalog: &Catalog, name: &str) -> Result<Option<Publication>> {
+pub(super) async fn find(catalog: &Catalog, name: &str) -> Result<Option<Publication>> {
     Ok(catalog.rows(PUBLICATION, &[name]).await?.pop())
 }
 
@@ -57,14 +63,13 @@ pub async fn ensure(
     has_position: bool,
     tables: &mut [Table],
 ) -> Result<Vec<String>> {
-    let mut names = vec![origin.publication.clone(), inserts_publication(&origin.publication)];
-    match find(catalog, &names[0]).await? {
-        Some(theirs) if theirs.comment != Some(mark(origin)) => {
-            names.pop();
-            check(catalog, &names[0], &theirs, tables).await?;
-        }
-        _ => maintain(catalog, server, origin, &names, has_position, tables).await?,
-    }
+    let both = [origin.publication.clone(), inserts_publication(&origin.publication)];
+    let names = if find(catalog, &both[0]).await?.is_some_and(|found| found.comment != Some(mark(origin))) {
+        theirs::check(catalog, server, &both, tables).await?
+    } else {
+        maintain(catalog, server, origin, &both, has_position, tables).await?;
+        both.to_vec()
+    };
     for name in &names {
         let members = find(catalog, name).await?.map(|publication| publication.members).unwrap_or_default();
         for table in &mut *tables {
@@ -86,7 +91,9 @@ async fn maintain(
 ) -> Result<()> {
     let role = escape_identifier(&server.role);
     let mut statements = Vec::new();
-    for (name, (has_updates, publish)) in names.iter().zip([(true, "insert, update, delete"), (false, "insert")]) {
+    // Once ours exist, an owner cannot make others of the same names.
+    let or_else = || if has_position { String::new() } else { format!(", or {}", ask_an_owner(names, tables)) };
+    for (name, (has_updates, publish)) in names.iter().zip(KINDS) {
         let quoted = escape_identifier(name);
         let mut members = match find(catalog, name).await? {
             Some(ours) if ours.comment == Some(mark(origin)) => ours.members,
@@ -97,8 +104,7 @@ async fn maintain(
             // Decoding looks a publication up as of each change, so one made now is of no use for the backlog.
             None if has_position => return Err(super::slot::gap(&format!("publication {quoted} has been dropped"))),
             None => {
-                let options = format!("publish = '{publish}, truncate', publish_via_partition_root = true");
-                statements.push(format!("CREATE PUBLICATION {quoted} WITH ({options})"));
+                statements.push(format!("CREATE PUBLICATION {quoted} {}", options(publish)));
                 statements.push(format!("COMMENT ON PUBLICATION {quoted} IS {}", escape_literal(&mark(origin))));
                 BTreeMap::new()
             }
@@ -108,7 +114,7 @@ async fn maintain(
         if let Some(table) = added.iter().find(|table| !table.root.is_owned) {
             let (name, sql) = (table.name(), table.name().sql());
             return Err(Error::needs_operator(format!("role {role} does not own table {name}, so cannot publish it"))
-                .hint(format!("run `ALTER TABLE {sql} OWNER TO {role}`, or {}", ask_an_owner(&origin.publication))));
+                .hint(format!("run `ALTER TABLE {sql} OWNER TO {role}`{}", or_else())));
         }
         let changes = [
             ("DROP", members.values().map(|member| &member.name).collect::<Vec<_>>()),
@@ -126,50 +132,25 @@ async fn maintain(
         let is_forbidden = failure.code() == "42501";
         let error = Error::from(failure).context(format!("cannot set up publication {}", origin.publication));
         let grant = format!("GRANT CREATE ON DATABASE {} TO {role}", escape_identifier(&server.database));
-        if is_forbidden {
-            error.hint(format!("run `{grant}`, or {}", ask_an_owner(&origin.publication)))
-        } else {
-            error
-        }
+        if is_forbidden { error.hint(format!("run `{grant}`{}", or_else())) } else { error }
     })
 }
 
-fn ask_an_owner(publication: &str) -> String {
-    format!("have the tables' owner run `CREATE PUBLICATION {} FOR TABLE …`", escape_identifier(publication))
+fn options(publish: &str) -> String {
+    format!("WITH (publish = '{publish}, truncate', publish_via_partition_root = true)")
 }
 
-async fn check(catalog: &Catalog, name: &str, theirs: &Publication, tables: &[Table]) -> Result<()> {
-    const PUBLISHED: &str =
-        "SELECT schemaname AS schema, tablename AS table FROM pg_publication_tables WHERE pubname = $1";
-    let mut published: Vec<TableName> = catalog.rows(PUBLISHED, &[name]).await?;
-    published.sort();
-    let quoted = escape_identifier(name);
-    for table in tables {
-        let (name, sql) = (table.name(), table.name().sql());
-        let is_published = published.binary_search(name).is_ok();
-        let mut needed = table.capture.operations.iter().chain(table.needs_identity().then_some(&Operation::Truncate));
-        let (flaw, fix) = if table.is_partitioned() && !theirs.is_via_root {
-            (format!("does not publish {name} by its root"), "SET (publish_via_partition_root = true)".to_owned())
-        } else if !is_published {
-            (format!("does not publish table {name}"), format!("ADD TABLE ONLY {sql}"))
-        } else if theirs.members.get(&table.root.oid).is_some_and(|member| member.is_filtered) {
-            let fix = format!("DROP TABLE ONLY {sql}; ALTER PUBLICATION {quoted} ADD TABLE ONLY {sql}");
-            (format!("has a row filter or column list for {name}, which the copy would not apply"), fix)
-        } else if theirs.has_generated && table.root.has_generated {
-            let fix = "SET (publish_generated_columns = none)".to_owned();
-            (format!("publishes generated columns of {name}, which the copy leaves out"), fix)
-        } else if let Some(missing) = needed.find(|operation| !theirs.operations.contains(operation)) {
-            let fix = "SET (publish = 'insert, update, delete, truncate')".to_owned();
-            (format!("does not publish {} for {name}", json(missing)), fix)
-        } else {
-            continue;
-        };
-        return Err(Error::needs_operator(format!(
-            "publication {quoted}, which this connector did not create, {flaw}"
-        ))
-        .hint(format!("run `ALTER PUBLICATION {quoted} {fix}`, or set `publication` to a new name")));
-    }
-    Ok(())
+fn ask_an_owner(names: &[String], tables: &[Table]) -> String {
+    let create = |(name, (has_updates, publish)): (&String, _)| {
+        let wanted = tables.iter().filter(|table| table.needs_identity() == has_updates);
+        let mut listed: Vec<_> = wanted.map(|table| format!("ONLY {}", table.name().sql())).collect();
+        if listed.len() > LISTED_MAX {
+            listed.splice(LISTED_MAX.., ["…".to_owned()]);
+        }
+        let list = if listed.is_empty() { String::new() } else { format!(" FOR TABLE {}", listed.join(", ")) };
+        format!("CREATE PUBLICATION {}{list} {}", escape_identifier(name), options(publish))
+    };
+    format!("have the tables' owner run `{}`", names.iter().zip(KINDS).map(create).collect::<Vec<_>>().join("; "))
 }
 
 /// Drops the publications that were made for a slot which the connector has left.

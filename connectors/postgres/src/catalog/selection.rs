@@ -31,7 +31,8 @@ struct Candidate {
 /// The tables to capture, each checked to be safe to publish.
 pub async fn select(catalog: &Catalog, config: &PostgresSourceConfig, server: &Server) -> Result<Vec<Table>> {
     let candidates: Vec<Candidate> = catalog.rows(CANDIDATES, &[]).await?;
-    let chosen = choose(config, &candidates)?;
+    let chosen =
+        choose(config, &candidates).map_err(|error| error.context(format!("in database {}", server.database)))?;
     let row_operations = |entry: &TableConfig| &entry.operations - &[Operation::Truncate].into();
     let tables = describe(catalog, &chosen.iter().map(|(oid, entry)| (*oid, row_operations(entry))).collect()).await?;
     tables.iter().try_for_each(|table| identity::check(table, server))?;

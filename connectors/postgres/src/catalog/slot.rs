@@ -103,6 +103,8 @@ pub async fn create(catalog: &Catalog, session: &mut Session, lasting: Option<&s
     let pid = session.pid.to_string();
     let slot = lasting.map_or_else(|| format!("acequia__snapshot_{pid} TEMPORARY"), |name| format!("\"{name}\""));
     let command = format!("CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput EXPORT_SNAPSHOT");
+    // Only SQL starts the server's checks on its client, without which an abandoned wait would keep the slot in use.
+    session.query("SELECT").await?;
     let mut creation = pin!(session.query(&command));
     let mut reported = Vec::new();
     let row = loop {

@@ -1,4 +1,4 @@
-//! Where the server is and how to log in, read once from the URL for both kinds of connection.
+//! Where the server is and how to log in, read once from the URL.
 
 use std::fmt::{self, Display};
 use std::path::PathBuf;
@@ -7,17 +7,22 @@ use std::time::Duration;
 use acequia_sdk::{Error, Result};
 use percent_encoding::percent_decode_str;
 use sqlx::ConnectOptions;
-use sqlx::postgres::PgConnectOptions;
+use sqlx::postgres::{PgConnectOptions, PgSslMode};
 use url::Url;
 
-use super::Failure;
+use super::failure::depends_on_tls;
+use super::{Failure, Mode, Session};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The largest answer to a catalog query.
+const ANSWER_MAX_BYTES: usize = 256 << 20;
 
 const PARAMETERS: &str = "sslmode, sslrootcert, sslcert, sslkey, host, hostaddr, port, dbname, user, password, \
     application_name, options, connect_timeout";
 
 /// Makes every session print values alike and scan in page order, whatever the role or database sets.
+/// One whose client has gone stops waiting for locks, on servers that can tell.
 /// Going through `pg_settings` skips the names that an older server lacks.
 pub const SESSION_SETTINGS: &str = "
     SELECT pg_catalog.set_config(name, value, false) FROM pg_catalog.pg_settings JOIN (VALUES
@@ -26,7 +31,8 @@ pub const SESSION_SETTINGS: &str = "
         ('quote_all_identifiers', 'off'), ('statement_timeout', '0'), ('lock_timeout', '0'),
         ('transaction_timeout', '0'), ('idle_in_transaction_session_timeout', '0'), ('idle_session_timeout', '0'),
         ('wal_sender_timeout', '60s'), ('synchronize_seqscans', 'off'), ('max_parallel_workers_per_gather', '0'),
-        ('enable_tidscan', 'on'), ('jit', 'off')
+        ('enable_tidscan', 'on'), ('jit', 'off'),
+        ('client_connection_check_interval', CASE WHEN pg_catalog.version() LIKE '%linux%' THEN '1s' ELSE '0' END)
     ) AS pinned (name, value) USING (name)";
 
 /// Checks a URL's form. Messages avoid quoting it, since a mistyped password can land in any part.
@@ -50,9 +56,14 @@ pub fn parse_url(text: &str) -> Result<Url> {
         let cause = format!("`url` has an unknown parameter{name}");
         return Err(Error::needs_operator(cause).hint(format!("use only {PARAMETERS}")));
     }
+    if url.query_pairs().any(|(key, value)| key == "sslmode" && value.parse::<PgSslMode>().is_err()) {
+        return Err(Error::needs_operator("`url` has an unknown `sslmode`")
+            .hint("use disable, allow, prefer, require, verify-ca or verify-full"));
+    }
     Ok(url)
 }
 
+#[derive(Clone)]
 pub struct Endpoint {
     pub options: PgConnectOptions,
     /// The options as sqlx resolved them, from `PG*` variables too. It shows some of them in no other way.
@@ -73,7 +84,7 @@ impl Endpoint {
         let seconds = seconds.map_err(|_| refuse(&"`connect_timeout` is not a number of seconds"))?;
         let timeout = seconds.filter(|seconds| *seconds > 0).map_or(CONNECT_TIMEOUT, |s| Duration::from_secs(s.into()));
 
-        let mut options = PgConnectOptions::from_url(&url).map_err(|error| refuse(&error))?.disable_statement_logging();
+        let mut options = PgConnectOptions::from_url(&url).map_err(|error| refuse(&error))?;
         if let Some(password) = password {
             options = options.password(password);
         }
@@ -102,6 +113,24 @@ impl Endpoint {
         let host = self.options.get_host();
         let folder = self.options.get_socket().cloned().or_else(|| host.starts_with('/').then(|| host.into()))?;
         Some(folder.join(format!(".s.PGSQL.{}", self.options.get_port())))
+    }
+
+    /// Opens a session for catalog queries. As in libpq, `allow` tries again with TLS and `prefer` without. Later
+    /// sessions take the way that worked.
+    pub async fn negotiate(&mut self) -> Result<Session> {
+        let first = match Session::open(self, Mode::Sql, ANSWER_MAX_BYTES).await {
+            Err(error) if depends_on_tls(&error) => error,
+            done => return done,
+        };
+        let other = match self.options.get_ssl_mode() {
+            PgSslMode::Allow => PgSslMode::Prefer,
+            PgSslMode::Prefer => PgSslMode::Disable,
+            _ => return Err(first),
+        };
+        self.options = self.options.clone().ssl_mode(other);
+        Session::open(self, Mode::Sql, ANSWER_MAX_BYTES)
+            .await
+            .map_err(|second| if depends_on_tls(&second) { first } else { second })
     }
 
     /// Bounds an attempt to connect, and names the server if it fails.

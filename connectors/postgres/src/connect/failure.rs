@@ -9,6 +9,14 @@ use tokio_rustls::rustls;
 /// The SQLSTATEs for a schema, table or column that is gone.
 pub const GONE: [&str; 3] = ["3F000", "42P01", "42703"];
 
+const ADMISSION_REMEDY: &str = "check the user and `sslmode` in `url`, and that pg_hba.conf admits this host";
+const TLS_REMEDY: &str = "check `sslmode`, `sslrootcert`, `sslcert` and `sslkey` in `url`";
+
+/// Whether a login that has failed might work with TLS if it was without, or the other way round.
+pub(super) fn depends_on_tls(error: &Error) -> bool {
+    matches!(error.remedy(), Some(ADMISSION_REMEDY | TLS_REMEDY))
+}
+
 #[derive(Debug)]
 pub enum Failure {
     /// The server's refusal, with its SQLSTATE.
@@ -21,6 +29,8 @@ pub enum Failure {
     Tls(String),
     /// The other end does not speak as Postgres does.
     Protocol(String),
+    /// A session could not be opened.
+    Login(Error),
 }
 
 /// Something from the server that has no meaning in its protocol.
@@ -49,7 +59,7 @@ impl Failure {
     pub(super) fn at_login(self, user: &str) -> Error {
         let remedy = match self.code() {
             "28P01" => "correct the user and password in `url`, or `password`".to_owned(),
-            "28000" => "check the user and `sslmode` in `url`, and that pg_hba.conf admits this host".to_owned(),
+            "28000" => ADMISSION_REMEDY.to_owned(),
             "3D000" => "correct the database in `url`".to_owned(),
             "42501" => format!(
                 "the role needs CONNECT on the database, and: ALTER ROLE {} REPLICATION",
@@ -66,8 +76,8 @@ impl From<Failure> for Error {
         match failure {
             Failure::Server { code, message } => classify(&code, message),
             Failure::Link(cause) => Error::transient(format!("the connection to Postgres is lost: {cause}")),
-            Failure::Tls(cause) => Error::needs_operator(format!("TLS failed: {cause}"))
-                .hint("check `sslmode`, `sslrootcert`, `sslcert` and `sslkey` in `url`"),
+            Failure::Tls(cause) => Error::needs_operator(format!("TLS failed: {cause}")).hint(TLS_REMEDY),
+            Failure::Login(error) => error,
             Failure::Protocol(cause) => Error::needs_operator(format!("unexpected answer from the server: {cause}"))
                 .hint("check that `url` names Postgres itself, and not a pooler or another service"),
         }
@@ -85,8 +95,10 @@ fn classify(code: &str, message: String) -> Error {
                 .hint("raise max_replication_slots and restart Postgres, or drop a slot that is not needed")
         }
         "22021" | "22P05" => Error::needs_operator(message).hint("correct the text that is not valid in its encoding"),
-        // A slot in use, and a lock not granted.
-        "55006" | "55P03" => Error::transient(message),
+        "42710" => Error::needs_operator(message).hint("give each connector a `slot` and a `publication` of its own"),
+        "55P03" => Error::transient(message).hint("if that lasts, end the session that pg_locks shows on the table"),
+        // A slot in use.
+        "55006" => Error::transient(message),
         // Connections, rolled-back transactions, resources, and shutdowns or cancellations.
         _ if ["08", "40", "53", "57"].iter().any(|class| code.starts_with(class)) => Error::transient(message),
         _ => Error::needs_operator(format!("{message} (SQLSTATE {code})")),
@@ -96,22 +108,8 @@ fn classify(code: &str, message: String) -> Error {
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.get_ref().and_then(|inner| inner.downcast_ref::<rustls::Error>()) {
-            Some(tls) => Self::Tls(tls.to_string()),
+            Some(tls) => Self::Tls(super::tls::explain(tls)),
             None => Self::Link(error.to_string()),
-        }
-    }
-}
-
-impl From<sqlx::Error> for Failure {
-    fn from(error: sqlx::Error) -> Self {
-        match error {
-            sqlx::Error::Database(error) => Self::Server {
-                code: error.code().unwrap_or_default().into_owned(),
-                message: error.message().to_owned(),
-            },
-            sqlx::Error::Io(error) => error.into(),
-            sqlx::Error::Tls(error) => Self::Tls(error.to_string()),
-            other => Self::Protocol(other.to_string()),
         }
     }
 }

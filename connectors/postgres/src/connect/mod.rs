@@ -1,5 +1,5 @@
-//! Reaching the server. sqlx carries catalog queries; replication and COPY use the thin [`Session`], because sqlx
-//! has no replication mode and hands over a COPY one row at a time.
+//! Reaching the server. sqlx reads the URL, and every connection is a thin [`Session`]: sqlx has no replication mode,
+//! hands over a COPY one row at a time, and refuses certificates that libpq accepts.
 
 mod endpoint;
 mod failure;
@@ -7,7 +7,8 @@ mod frames;
 mod session;
 mod tls;
 
-pub use endpoint::{Endpoint, SESSION_SETTINGS, parse_url};
+use endpoint::SESSION_SETTINGS;
+pub use endpoint::{Endpoint, parse_url};
 pub use failure::{Failure, GONE, malformed};
 pub use frames::Frame;
 pub use session::{Mode, Route, Session};

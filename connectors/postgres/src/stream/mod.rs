@@ -145,7 +145,7 @@ impl<'a> Stream<'a> {
     async fn decode(&mut self) -> Result<()> {
         self.changes.events.seen_ms = now_ms();
         while self.changes.wants_more() {
-            let Some(frame) = self.session.buffered()? else { break };
+            let Some(frame) = self.session.buffered().map_err(classify)? else { break };
             let need = match frame.tag {
                 b'd' => self.changes.accept(&frame)?,
                 b'c' | b'C' => {
@@ -214,5 +214,14 @@ impl<'a> Stream<'a> {
     async fn confirm(&mut self, wants_reply: bool) -> Result<()> {
         (self.confirmed, self.owes_reply) = (self.durable, false);
         Ok(self.session.send_copy_data(&status_update(self.durable, now_ms(), wants_reply)).await?)
+    }
+}
+
+/// Decoding looks a publication up as of each change, so it fails for good on one that was made after that.
+#[cold]
+fn classify(failure: Failure) -> Error {
+    match failure {
+        Failure::Server { code, message } if code == "42704" => slot::gap(&format!("as of the next change, {message}")),
+        other => other.into(),
     }
 }

@@ -1,6 +1,6 @@
 //! The events that each kind of change gives, under each replica identity.
 
-use acequia_rig::Record;
+use acequia_rig::{Postgres, Record};
 use serde_json::{Value, json};
 
 use super::{Shop, ops};
@@ -117,4 +117,18 @@ fn a_row_above_the_limit_stops_the_connector_until_the_limit_is_raised() {
     let [records] = shop.drain(["t"]);
     assert_eq!(ops(&records), "rrcccc");
     shop.assert_replays("t", &records);
+}
+
+#[test]
+fn a_prepared_transaction_arrives_when_it_commits() {
+    let postgres = Postgres::start_with(&["max_prepared_transactions = 2"], &[]);
+    let shop = Shop::on(postgres, "create table t (id int primary key)", json!({ "tables": ["t"] }));
+    shop.once();
+    shop.postgres.sql(
+        "begin; insert into t values (1); prepare transaction 'kept';
+         begin; insert into t values (2); prepare transaction 'undone'; insert into t values (3)",
+    );
+    shop.once();
+    shop.postgres.sql("commit prepared 'kept'; rollback prepared 'undone'");
+    assert_eq!(json!(field(&shop.drain(["t"])[0], "after")), json!([{ "id": 3 }, { "id": 1 }]));
 }

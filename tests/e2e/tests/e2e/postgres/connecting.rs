@@ -34,6 +34,7 @@ fn each_way_of_logging_in_works_and_a_wrong_password_is_never_shown() {
         (shop.postgres.url_as("scr:hunter2"), ["password authentication failed", "correct the user and password"]),
         (shop.postgres.url_as("scr:1/hunter2"), ["not a Postgres URL", "`password`"]),
         (shop.postgres.url() + "?sslpassword=hunter2", ["unknown parameter", "sslmode"]),
+        (shop.postgres.url() + "?sslmode=on", ["unknown `sslmode`", "verify-full"]),
         (shop.postgres.url() + "2", ["\"postgres2\" does not exist", "correct the database"]),
         (shop.postgres.url() + "?sslmode=require", ["does not offer it", "sslmode"]),
     ] {
@@ -49,25 +50,65 @@ fn each_way_of_logging_in_works_and_a_wrong_password_is_never_shown() {
     assert_eq!(ops(&shop.drain(["t"])[0]), "rccc");
 }
 
+fn openssl(shop: &Shop, arguments: &str) {
+    run(Command::new("openssl").current_dir(shop.site.path("")).args(arguments.split_whitespace()), "").success();
+}
+
+const NEW_KEY: &str = "-nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
+
+fn issue(shop: &Shop, name: &str, options: &str) {
+    openssl(shop, &format!("req -x509 {NEW_KEY} -subj /O=Shop/CN={name} -keyout {name}.key -out {name}.crt {options}"));
+}
+
+fn serve(shop: &mut Shop, name: &str) {
+    for kind in ["crt", "key"] {
+        let content = std::fs::read(shop.site.path(format!("{name}.{kind}"))).unwrap();
+        shop.postgres.write(&format!("server.{kind}"), content);
+    }
+    shop.postgres.sql("alter system set ssl = on");
+    shop.postgres.restart(Shutdown::Fast);
+}
+
+#[test]
+fn certificates_made_as_the_postgres_manual_shows_are_accepted() {
+    let hba = ["hostssl all plain 127.0.0.1/32 reject"];
+    let sql = format!("{TABLE}; create user plain superuser");
+    let mut shop = Shop::on(Postgres::start_with(&[], &hba), &sql, json!({}));
+    let configure = |shop: &Shop, user, query| {
+        shop.configure(json!({ "url": format!("{}?{query}", shop.postgres.url_as(user)), "tables": ["t"] }));
+    };
+    issue(&shop, "localhost", "");
+    issue(&shop, "stranger", "");
+    serve(&mut shop, "localhost");
+    configure(&shop, "postgres", "sslmode=verify-full&sslrootcert=localhost.crt&host=localhost&hostaddr=127.0.0.1");
+    shop.once();
+    configure(&shop, "postgres", "sslmode=verify-full&sslrootcert=localhost.crt");
+    shop.assert_refuses(&["TLS failed", "not valid for name"]);
+    configure(&shop, "postgres", "sslmode=verify-ca&sslrootcert=stranger.crt");
+    shop.assert_refuses(&["TLS failed", "be in `sslrootcert`"]);
+    configure(&shop, "plain", "sslmode=require");
+    shop.assert_refuses(&["pg_hba.conf"]);
+    configure(&shop, "plain", "sslmode=prefer");
+    shop.once();
+
+    // Before OpenSSL 3.2, this gives a certificate of version 1.
+    openssl(&shop, &format!("req -new {NEW_KEY} -subj /CN=old -keyout old.key -out old.csr"));
+    openssl(&shop, "x509 -req -in old.csr -CA stranger.crt -CAkey stranger.key -CAcreateserial -out old.crt");
+    serve(&mut shop, "old");
+    configure(&shop, "postgres", "sslmode=require");
+    shop.once();
+}
+
 #[test]
 fn tls_checks_what_sslmode_asks_for() {
     let hba = ["hostssl all all 127.0.0.1/32 scram-sha-256", "hostnossl all all 127.0.0.1/32 reject"];
     let mut shop = Shop::on(Postgres::start_with(&[SCRAM], &hba), TABLE, json!({}));
-    let issue = |name: &str, options: &str| {
-        let common = format!(
-            "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name} -keyout {name}.key \
-             -out {name}.crt {options}"
-        );
-        run(Command::new("openssl").current_dir(shop.site.path("")).args(common.split_whitespace()), "").success();
-    };
-    issue("ca", "");
-    issue("stranger", "");
-    issue("server", "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost");
-    for name in ["server.crt", "server.key"] {
-        shop.postgres.write(name, std::fs::read(shop.site.path(name)).unwrap());
-    }
-    shop.postgres.sql("alter system set ssl = on; alter role postgres password 'secret'");
-    shop.postgres.restart(Shutdown::Fast);
+    issue(&shop, "ca", "");
+    issue(&shop, "stranger", "");
+    let options = "-CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost";
+    issue(&shop, "server", options);
+    shop.postgres.sql("alter role postgres password 'secret'");
+    serve(&mut shop, "server");
     let configure = |query| {
         shop.configure(
             json!({ "url": format!("{}?{query}", shop.postgres.url_as("postgres:secret")), "tables": ["t"] }),
@@ -76,13 +117,16 @@ fn tls_checks_what_sslmode_asks_for() {
     for (query, words) in [
         ("sslmode=disable", ["pg_hba.conf", "sslmode"]),
         ("sslmode=verify-full&sslrootcert=ca.crt", ["TLS failed", "not valid for name"]),
-        ("sslmode=require&sslrootcert=stranger.crt", ["TLS failed", "UnknownIssuer"]),
+        ("sslmode=require&sslrootcert=stranger.crt", ["TLS failed", "not from an authority"]),
+        ("sslmode=verify-ca", ["TLS failed", "only `sslmode=verify-full`"]),
+        ("sslmode=verify-full&sslrootcert=system", ["TLS failed", "not from an authority"]),
         ("sslmode=verify-ca&sslrootcert=missing.crt", ["TLS failed", "cannot read `sslrootcert`"]),
     ] {
         configure(query);
         shop.assert_refuses(&words);
     }
     for query in [
+        "sslmode=allow",
         "sslmode=prefer",
         "sslmode=require",
         "sslmode=verify-ca&sslrootcert=ca.crt",

@@ -93,7 +93,7 @@ fn check_while_down(setup: &str, cases: &[Case]) {
     acequia.stop();
 }
 
-/// How often a table is copied depends on when the source looks, so only whether it is copied is compared.
+/// How often a table is copied depends on when the source looks, so events are compared where there is no copy.
 fn check_while_streaming(setup: &str, cases: &[Case]) {
     let shop = shop_for(setup, cases);
     let acequia = shop.stream();
@@ -104,7 +104,7 @@ fn check_while_streaming(setup: &str, cases: &[Case]) {
     acequia.stop();
     shop.once();
     let acequia = shop.stream();
-    for (index, (sql, expected)) in cases.iter().enumerate().filter(|(_, case)| !case.1.contains('t')) {
+    for (index, (sql, expected)) in cases.iter().enumerate().filter(|(_, case)| !case.1.ends_with(['r', 't'])) {
         assert_eq!(after_first_copy(&acequia.kcat().read(&format!("shop.public.t{index}"))), *expected, "{sql:?}");
     }
     acequia.stop();

@@ -127,3 +127,29 @@ fn another_publication_is_checked_and_used_but_never_altered() {
         "3|2"
     );
 }
+
+#[test]
+fn a_role_that_owns_nothing_is_given_sql_that_leaves_writes_working() {
+    let shop = Shop::new(
+        "create role app login replication; create table a (id int primary key); create table log (id int);
+         create table later (id int); create table child () inherits (a); grant select on a, log, later to app",
+        json!({}),
+    );
+    let configure = |tables| shop.configure(json!({ "url": shop.postgres.url_as("app"), "tables": tables }));
+    configure(json!(["a", { "name": "l*g", "operations": ["insert"] }]));
+    let log = shop.assert_refuses(&["does not own", "CREATE PUBLICATION"]);
+    apply_remedy(&shop, log.split_once("tables' owner").unwrap().1);
+    shop.once();
+    configure(json!(["a", { "name": "l*", "operations": ["insert"] }]));
+    apply_remedy(&shop, &shop.assert_refuses(&["does not publish table public.later"]));
+    shop.once();
+    for table in ["a", "log", "later", "child"] {
+        shop.postgres.sql(&format!("insert into {table} values (1); delete from {table}"));
+    }
+    assert_eq!(shop.drain(["a", "log", "later"]).map(|records| ops(&records)), ["cd-", "c", "c"]);
+
+    shop.postgres.sql(
+        "drop publication acequia_shop; insert into log values (2); create publication acequia_shop for table only a",
+    );
+    shop.assert_refuses(&["gap", "acequia_shop", "set `slot` to a new name"]);
+}

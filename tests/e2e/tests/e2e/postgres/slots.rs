@@ -76,6 +76,9 @@ fn a_wait_for_a_writer_is_logged_and_can_be_interrupted() {
     let acequia = shop.site.start(CONFIG);
     acequia.wait_for_log(&format!("waits for the transaction of pid {pid}"));
     acequia.stop();
+    shop.postgres.wait_until(
+        "select current_setting('server_version_num')::int < 140000 or not exists (select from pg_replication_slots)",
+    );
     writer.sql("commit");
     assert_eq!(ops(&shop.drain(["t"])[0]), "rr");
 }

@@ -65,3 +65,17 @@ fn a_table_that_is_swapped_while_streaming_is_copied_again() {
     assert_eq!(ops(&shop.wait_until_mirrored(&acequia, "t")), "rtrtrr");
     acequia.stop();
 }
+
+#[test]
+fn names_stay_text_in_every_statement() {
+    const TABLE: &str = r#""a$1'b\c""#;
+    let shop = Shop::new(
+        &format!(r#"create table {TABLE} ("i$2 ""d" int primary key); insert into {TABLE} values (1)"#),
+        json!({ "tables": [TABLE], "publication": r"p$1'\" }),
+    );
+    shop.once();
+    shop.postgres.sql(&format!(r#"insert into {TABLE} values (2); alter table {TABLE} add "x$1'" serial"#));
+    let [records] = shop.drain(["a-241-27b-5Cc"]);
+    assert_eq!(ops(&records), "rctrr");
+    shop.assert_replays(TABLE, &records);
+}
