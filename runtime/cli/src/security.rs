@@ -12,20 +12,25 @@ use serde::Deserialize;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(transparent)]
-struct Passwords(BTreeMap<String, Secret>);
+struct Passwords(BTreeMap<String, Option<Secret>>);
 
 impl Settings for Passwords {
     fn problems(&self) -> Vec<Problem> {
         if self.0.is_empty() {
             return vec![Problem::new(&[], "there are no users; write a line `NAME: PASSWORD` for each")];
         }
-        let empty = self.0.iter().filter(|(_, password)| password.expose().is_empty());
+        // `{ada:secret}` is one name without a password, so this mistake does not quote its key.
+        if self.0.values().any(Option::is_none) {
+            return vec![Problem::new(&[], "a user has no password; write `NAME: PASSWORD`, with the space")];
+        }
+        let empty = self.0.iter().filter(|(_, password)| password.iter().all(|text| text.expose().is_empty()));
         empty.map(|(name, _)| Problem::new(&[name], "the password is empty; give one")).collect()
     }
 }
 
 pub(crate) fn users(file: &Path) -> Result<Users, Mistakes> {
-    load_settings::<Passwords>(file).map(|passwords| Users::new(passwords.0))
+    let passwords = load_settings::<Passwords>(file)?.0.into_iter();
+    Ok(Users::new(passwords.filter_map(|(name, password)| Some((name, password?))).collect()))
 }
 
 pub(crate) fn tls(chain_file: Option<PathBuf>, key_file: Option<PathBuf>) -> Result<Option<Tls>, Mistakes> {

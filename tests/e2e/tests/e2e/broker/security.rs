@@ -85,6 +85,7 @@ fn unusable_files_are_named_before_anything_starts() {
         ("ada: ''", "the password is empty"),
         ("ada: 271828", "put the value in quotes"),
         ("ada:271828", "expected a map"),
+        ("{ada:271828}", "with the space"),
         ("bob: x\nada:271828\n", "users.yaml:"),
         ("ada: ${ACEQUIA_UNSET}", "ACEQUIA_UNSET is not set"),
     ];
