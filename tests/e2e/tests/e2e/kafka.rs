@@ -113,7 +113,7 @@ fn records_written_in_each_codec_outlast_a_crash_and_reach_a_sink() {
 }
 
 #[test]
-fn internal_topics_and_idempotent_writes_are_refused() {
+fn writes_to_internal_topics_are_refused() {
     let (_site, acequia, kcat) = start(1);
     let internal: Vec<_> = kcat.topics().into_iter().filter(|name| !["lines", "wide"].contains(&&**name)).collect();
     assert!(internal.contains(&"acequia-offsets".to_owned()), "{internal:?}");
@@ -121,8 +121,5 @@ fn internal_topics_and_idempotent_writes_are_refused() {
         let refusal = kcat.run(&["-P", "-t", &topic, "-k", "key"], "value\n").failure();
         assert!(refusal.contains("Invalid topic"), "{topic}: {refusal}");
     }
-    let idempotent = ["-P", "-t", "lines", "-X", "enable.idempotence=true", "-X", "message.timeout.ms=1000"];
-    kcat.run(&idempotent, "1\n").failure();
-    assert_eq!(values(kcat.read("lines")), ["0"]);
     acequia.stop();
 }

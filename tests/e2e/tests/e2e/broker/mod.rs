@@ -8,7 +8,10 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use acequia_rig::{Acequia, DEADLINE, Outcome, Process, Site, run};
-use kafka_protocol::messages::{ApiVersionsRequest, RequestHeader, ResponseHeader};
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::{
+    ApiVersionsRequest, FetchRequest, MetadataRequest, RequestHeader, ResponseHeader, TopicName,
+};
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request};
 
 const ARGS: [&str; 7] = ["broker", "--data-dir", "data", "--api", "127.0.0.1:0", "--broker", "127.0.0.1:0"];
@@ -35,12 +38,16 @@ fn connect(acequia: &Acequia) -> TcpStream {
     socket
 }
 
-/// For what `kcat` cannot ask.
-fn call<R: Request>(mut socket: &TcpStream, request: &R, version: i16) -> R::Response {
+fn frame<R: Request>(request: &R, version: i16) -> Vec<u8> {
     let (header, mut frame) = (RequestHeader::default().with_request_api_key(R::KEY), Vec::new());
     header.with_request_api_version(version).encode(&mut frame, R::header_version(version)).unwrap();
     request.encode(&mut frame, version).unwrap();
-    socket.write_all(&[&(frame.len() as u32).to_be_bytes()[..], &frame].concat()).unwrap();
+    [&(frame.len() as u32).to_be_bytes()[..], &frame].concat()
+}
+
+/// For what `kcat` cannot ask.
+fn call<R: Request>(mut socket: &TcpStream, request: &R, version: i16) -> R::Response {
+    socket.write_all(&frame(request, version)).unwrap();
     let mut length = [0; 4];
     socket.read_exact(&mut length).unwrap();
     let mut reply = vec![0; u32::from_be_bytes(length) as usize];
@@ -89,7 +96,7 @@ fn properties_come_from_the_file_and_a_flag_or_variable_overrides_each_by_itself
 fn clients_are_told_the_advertised_address() {
     let site = Site::new();
     let broker = start(&site, &["--advertise", "kafka.example:19092"]);
-    let node = call(&connect(&broker), &kafka_protocol::messages::MetadataRequest::default(), 9).brokers.remove(0);
+    let node = call(&connect(&broker), &MetadataRequest::default(), 9).brokers.remove(0);
     assert_eq!((&*node.host, node.port), ("kafka.example", 19092));
 }
 
@@ -144,4 +151,19 @@ fn thousands_of_connections_and_partitions_fit_in_300_mb() {
     let peak_bytes = broker.peak_rss_bytes();
     println!("peak memory: {} MB", peak_bytes / 1_000_000);
     assert!(peak_bytes < 300_000_000, "{peak_bytes} bytes");
+}
+
+#[test]
+fn clients_that_never_take_their_replies_hold_little_memory() {
+    let site = Site::new();
+    let broker = start(&site, &[]);
+    broker.kcat().run(&["-P", "-t", "t"], ("v".repeat(9_999) + "\n").repeat(2_000)).success();
+    let partitions = vec![FetchPartition::default().with_partition_max_bytes(i32::MAX)];
+    let topic = FetchTopic::default().with_topic(TopicName("t".into())).with_partitions(partitions);
+    let fetches = frame(&FetchRequest::default().with_topics(vec![topic]), 4).repeat(20);
+    let deaf: Vec<_> = (0..60).map(|_| connect(&broker)).collect();
+    deaf.iter().for_each(|mut socket| socket.write_all(&fetches).unwrap());
+    broker.wait_for_log("while others lacked memory");
+    assert_eq!(broker.kcat().read("t").len(), 2_000);
+    assert!(broker.peak_rss_bytes() < 400_000_000, "{} bytes", broker.peak_rss_bytes());
 }
