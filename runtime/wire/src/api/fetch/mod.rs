@@ -122,6 +122,8 @@ impl Fetch<'_> {
                 continue;
             }
             let end = partition.visible_end(self.isolation);
+            // Other fetches run while this one reads, and must not be promised the same room.
+            let _reading = context.listener.memory.replies.hold(limit_bytes);
             match context.broker.read(partition, slot.next, limit_bytes, self.isolation).await {
                 Err(error) => (slot.partition, reached) = (Err(code_of(&error)), Reached::Obstacle),
                 Ok(chunk) => {
