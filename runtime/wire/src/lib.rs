@@ -22,8 +22,8 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use hangup::{Hangup, HangupLog};
-pub use login::Users;
 use login::Mechanism;
+pub use login::Users;
 use memory::Memory;
 pub use options::{Endpoint, Options};
 pub use tls::Tls;

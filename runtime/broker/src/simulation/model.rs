@@ -87,7 +87,8 @@ pub fn read_all(store: &Store, partition: &Partition) -> Result<BTreeMap<usize, 
 /// The indexes lead to the same records as reading from the start does.
 fn compare_lookups(store: &Store, partition: &Partition, stored: &BTreeMap<usize, Record>) -> Result<()> {
     for (offset, record) in stored.iter().rev().step_by(5) {
-        let chunk = store.read(partition, crate::read::Wanted::at(Offset(*offset as i64), 0, crate::Isolation::Uncommitted))?;
+        let chunk =
+            store.read(partition, crate::read::Wanted::at(Offset(*offset as i64), 0, crate::Isolation::Uncommitted))?;
         let first = acequia_log::batch::Header::parse(&chunk.batches).unwrap();
         assert!((first.base_offset.0..chunk.next.0).contains(&(*offset as i64)));
         assert_eq!(first.size_bytes, chunk.batches.len());

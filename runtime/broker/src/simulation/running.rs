@@ -10,7 +10,7 @@ use acequia_sdk::{ErrorKind, Offset, TopicPartition};
 
 use super::disk::{Fault, MemoryDisk};
 use super::{DATA_DIR, ManualClock, model};
-use crate::{Isolation, Broker, Clock, Settings, StorageError};
+use crate::{Broker, Clock, Isolation, Settings, StorageError};
 
 pub(super) struct Rig {
     pub broker: Broker,

@@ -3,27 +3,27 @@
 mod acls;
 pub(crate) mod admin;
 pub(crate) mod api_versions;
-mod fetch;
 mod delete_groups;
 mod describe_groups;
+mod fetch;
 mod find_coordinator;
 mod heartbeat;
 mod join_group;
 mod leave_group;
 mod list_groups;
-mod offset_commit;
-mod offset_delete;
-mod offset_fetch;
-mod sync_group;
 mod list_offsets;
 #[cfg(test)]
 mod manual;
 mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
 mod offset_for_leader_epoch;
 mod produce;
-mod transactions;
 mod sasl;
 mod scram_credentials;
+mod sync_group;
+mod transactions;
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
