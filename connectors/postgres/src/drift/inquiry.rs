@@ -42,7 +42,7 @@ impl Inquiry<'_> {
             }
             // A table's first file has its oid for a name.
             let filenode = self.before.leaf(leaf.oid).map_or(leaf.oid, |before| before.filenode);
-            if leaf.filenode != filenode && self.trace.is_filled(self.table, leaf) && self.is_rewritten(leaf).await? {
+            if leaf.filenode != filenode && self.is_rewritten(leaf).await? {
                 return Ok(Some(format!("{} has been truncated or rewritten", leaf.name)));
             }
         }
@@ -89,6 +89,10 @@ impl Inquiry<'_> {
 
     /// Whether a leaf's new file holds other rows than the old one did.
     async fn is_rewritten(&self, leaf: &Relation) -> Result<bool> {
+        if !self.trace.is_filled(self.table, leaf) {
+            // Rows that were never streamed come from a time when the partition was unlogged.
+            return self.has_row(leaf, &older_than(self.streamed.xid)).await;
+        }
         let (mut filled_in, mut altered, mut is_retyped) = (Vec::new(), Vec::new(), false);
         for attribute in self.attributes() {
             let now = attribute.shape;

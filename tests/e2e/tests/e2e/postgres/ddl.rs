@@ -41,6 +41,7 @@ const PARTITION_CASES: &[Case] = &[
     (&[NEW, FILL, "truncate @_c"], "ctrr"),
     (&["begin; truncate @; insert into @ values (2, 'c'); commit", "truncate @_a"], "tct"),
     (&["alter table @ add n int default 7"], "trr"),
+    (&["begin", NEW, "alter table @_c set unlogged", FILL, "alter table @_c set logged", "commit"], "trrr"),
     (&[NEW, FILL], "c"),
     (&[LOOSE, ATTACH, FILL], "c"),
     (&["drop table @_empty"], ""),
