@@ -132,8 +132,8 @@ impl Broker {
         Ok(self.0.store.locate(name)?.1)
     }
 
-    /// Creates the topic unless it exists. An existing one keeps its partition count and takes the settings that
-    /// are not at their defaults.
+    /// Creates the topic unless it exists. An existing one takes the settings that are not at their defaults, and
+    /// the partition count only if a client made it and it is still empty.
     pub async fn ensure_topic(&self, spec: &TopicSpec) -> Result<Arc<Topic>> {
         check_topic_name(&spec.name).map_err(StorageError::InvalidTopic)?;
         check_not_internal(&spec.name)?;

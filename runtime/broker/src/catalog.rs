@@ -156,6 +156,10 @@ impl Catalog {
             overrides.insert("max.message.bytes".into(), COMMIT_MAX_BYTES.to_string());
             return self.create(id, name, count, overrides, Some(declared));
         };
+        // A consumer that starts before the source may have created the topic, just by asking for it.
+        if topic.declared.is_none() && topic.partitions.iter().all(|partition| partition.bounds().end.0 == 0) {
+            topic.extend((topic.partition_count()..count).map(|_| Contents::default()));
+        }
         let earlier = topic.declared.replace(declared.clone()).unwrap_or_default();
         topic.overrides.retain(|name, value| earlier.get(name) != Some(value));
         topic.overrides.extend(declared);

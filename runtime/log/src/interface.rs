@@ -11,7 +11,8 @@ use crate::{TopicInfo, TopicSelector, TopicSpec};
 
 #[async_trait]
 pub trait Log: Send + Sync {
-    /// Creates the topic unless it exists. An existing one keeps its partition count and takes the other settings.
+    /// Creates the topic unless it exists. An existing one takes the settings, but keeps its partition count once
+    /// it has records or has been ensured before.
     async fn ensure_topic(&self, spec: &TopicSpec) -> Result<TopicInfo>;
 
     async fn topics(&self) -> Result<Vec<TopicInfo>>;

@@ -1,11 +1,13 @@
 //! The one loop that starts and stops tasks, so that those running match the config topic.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use acequia_log::Hold;
 use acequia_sdk::{CancellationToken, Error, Result};
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
@@ -20,6 +22,9 @@ use crate::{Shared, Worker};
 const SOURCES_STOP_LIMIT: Duration = Duration::from_secs(3);
 const SINKS_CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
 const SINKS_STOP_LIMIT: Duration = Duration::from_secs(4);
+
+/// Sources get this long to create their topics before a sink's wait for them is pointed out.
+const MISSING_TOPICS_GRACE: Duration = Duration::from_secs(10);
 
 /// How a run ended.
 #[derive(Debug, Default)]
@@ -44,17 +49,44 @@ impl Worker {
         tasks.reconcile(&configs.state).await?;
         if self.0.settings.once {
             if let Some(failed) = stop.run_until_cancelled(tasks.finish()).await {
+                if failed.is_empty() {
+                    point_out_missing_topics(&self.0, &configs.state).await?;
+                }
                 return Ok(Outcome { failed, was_stopped: false });
             }
         } else {
-            while let Some(advanced) = stop.run_until_cancelled(configs.advance()).await {
-                advanced?;
-                tasks.reconcile(&configs.state).await?;
+            let mut grace = pin!(tokio::time::sleep(MISSING_TOPICS_GRACE).fuse());
+            loop {
+                tokio::select! {
+                    () = stop.cancelled() => break,
+                    () = &mut grace => point_out_missing_topics(&self.0, &configs.state).await?,
+                    advanced = configs.advance() => {
+                        advanced?;
+                        tasks.reconcile(&configs.state).await?;
+                    }
+                }
             }
         }
         tasks.drain().await;
         Ok(Outcome { was_stopped: true, ..Outcome::default() })
     }
+}
+
+/// A mistyped topic would otherwise look like a quiet one.
+async fn point_out_missing_topics(shared: &Shared, configs: &Configs) -> Result<()> {
+    let topics: BTreeSet<_> = shared.log.topics().await?.into_iter().map(|topic| topic.name).collect();
+    for (sink, stored) in configs.0.iter().filter(|(_, stored)| stored.target == Target::Running) {
+        let Some(wanted) = stored.input.as_ref().map(|input| shared.cluster.selector(&input.topics())) else {
+            continue;
+        };
+        for name in wanted.names.iter().filter(|name| !topics.contains(name.as_str())) {
+            warn!("{sink} reads topic {name}, which does not exist yet; check `topics` if nothing will create it");
+        }
+        if wanted.names.is_empty() && !topics.iter().any(|topic| wanted.matches(topic)) {
+            warn!("{sink} matches no topic yet; check `topics` if nothing will create one");
+        }
+    }
+    Ok(())
 }
 
 struct Tasks {

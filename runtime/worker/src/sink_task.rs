@@ -1,19 +1,15 @@
 //! Runs a sink: feeds it committed records, asks it to flush, and copies its positions to its consumer group.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use acequia_config::{SinkRole, Start};
 use acequia_log::{Consumer, Event, Fetched, Subscription};
 use acequia_pipeline::Decoder;
 use acequia_sdk::{Flush, Offset, Report, Result, Sink, TopicId, TopicPartition};
-use tracing::warn;
 
 use crate::sink_start::{self, Known};
 use crate::supervisor::Attempt;
-
-/// A source beside the sink gets this long to create its topics before their absence is pointed out.
-const MISSING_TOPICS_GRACE: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(attempt: &Attempt, role: SinkRole) -> Result<()> {
     let Attempt { shared, assignment, task, .. } = attempt;
@@ -48,7 +44,6 @@ struct Feeder<'a> {
 impl Feeder<'_> {
     async fn feed(&mut self) -> Result<()> {
         let assignment = &self.attempt.assignment;
-        let mut check_topics_at = Some(Instant::now() + MISSING_TOPICS_GRACE);
         while !self.unfinished.as_ref().is_some_and(BTreeMap::is_empty) {
             let flush_at = self.sink.flush_at();
             tokio::select! {
@@ -56,10 +51,6 @@ impl Feeder<'_> {
                 () = assignment.stop.cancelled() => break,
                 () = assignment.finish.cancelled(), if self.unfinished.is_none() => self.begin_finishing().await?,
                 () = reached(flush_at) => self.flush(Flush::Due).await?,
-                () = reached(check_topics_at) => {
-                    check_topics_at = None;
-                    self.point_out_missing_topics().await?;
-                }
                 event = self.consumer.poll() => match event? {
                     Event::Assigned(partitions) => self.assign(partitions).await?,
                     Event::Revoked(partitions) => self.revoke(&partitions).await?,
@@ -71,9 +62,6 @@ impl Feeder<'_> {
                     }
                 },
             }
-        }
-        if check_topics_at.is_some() && self.attempt.shared.settings.once {
-            self.point_out_missing_topics().await?;
         }
         Ok(())
     }
@@ -183,21 +171,6 @@ impl Feeder<'_> {
         let offsets = durable.into_iter().map(|(partition, position)| (partition, sink_start::marked(position)));
         self.consumer.commit(offsets.collect()).await?;
         self.attempt.task.step("group committed")
-    }
-
-    /// A mistyped topic would otherwise look like a quiet one.
-    async fn point_out_missing_topics(&mut self) -> Result<()> {
-        if self.subscription.member_index > 0 {
-            return Ok(());
-        }
-        let (topics, wanted) = (self.attempt.shared.log.topics().await?, &self.subscription.topics);
-        for name in wanted.names.iter().filter(|name| !topics.iter().any(|topic| *topic.name == ***name)) {
-            warn!("topic {name} does not exist yet; check `topics` if nothing is going to create it");
-        }
-        if wanted.names.is_empty() && !topics.iter().any(|topic| wanted.matches(&topic.name)) {
-            warn!("no topic matches yet; check `topics` if nothing is going to create one");
-        }
-        Ok(())
     }
 }
 

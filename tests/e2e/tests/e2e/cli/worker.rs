@@ -174,3 +174,25 @@ topic: { partitions: 5 }",
     acequia.stop();
     assert_eq!(site.jsonl("out/cdc.t").len(), 305);
 }
+
+#[test]
+fn a_mistyped_topic_is_pointed_out_unless_a_source_has_failed() {
+    let site = site_with(&PIPELINE.replace("[lines]", "[lnies]"));
+    write_numbers(&site, 0..1);
+    assert_has_line(&site.once(&["c.yaml"]).log, &["archive", "lnies", "does not exist"]);
+    site.write("in/bad.jsonl", "{\n");
+    assert!(!site.once(&["c.yaml"]).failure().contains("lnies"));
+}
+
+#[test]
+fn a_topic_that_a_client_asked_for_first_still_gets_the_sources_partitions() {
+    let site = site_with("name: lines\nsource: { file: { paths: 'in/*' } }\ntopic: { partitions: 3 }");
+    let acequia = site.start(&["c.yaml"]);
+    let kcat = acequia.kcat();
+    let describe = || kcat.run(&["-L", "-t", "lines", "-X", "allow.auto.create.topics=true"], "").success();
+    wait_until("the topic is created", || describe().contains("with 1 partitions"));
+    write_numbers(&site, 0..1);
+    kcat.wait_for("lines", 1);
+    assert!(describe().contains("with 3 partitions"));
+    acequia.stop();
+}
