@@ -41,10 +41,8 @@ pub fn load_connectors(
     own_files: &[PathBuf],
     validator: &Validator,
 ) -> Result<Vec<Declared>, Mistakes> {
-    let mut search = Search {
-        seen: own_files.iter().filter_map(|file| file.canonicalize().ok()).collect(),
-        ..Search::default()
-    };
+    let mut search =
+        Search { seen: own_files.iter().filter_map(|file| file.canonicalize().ok()).collect(), ..Search::default() };
     paths.iter().for_each(|path| search.visit(path));
     let Search { files, mut mistakes, .. } = search;
     let (mut declared, mut files_by_name) = (Vec::new(), HashMap::new());
