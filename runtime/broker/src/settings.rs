@@ -54,7 +54,7 @@ impl Default for Settings {
             bypass_min_bytes: 512 << 10,
             disk_reserve_bytes: 64 << 20,
             open_files_max: 128,
-            index_interval_bytes: 16 << 10,
+            index_interval_bytes: 64 << 10,
             compaction_keys_max: 200_000,
             groups: GroupSettings::default(),
             transactions: TransactionSettings::default(),

@@ -36,6 +36,10 @@ pub(crate) struct Node {
     wire: acequia_wire::Options,
 }
 
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 impl Plan {
     pub fn new(options: NodeOptions) -> Result<Self, Mistakes> {
         let (data_dir, mut settings) = (options.data_dir(), Settings::default());
@@ -52,11 +56,14 @@ impl Plan {
     }
 
     /// Runs `work` on the node, and closes the broker after it. A failure of the storage cuts it short.
-    pub fn run<T>(self, work: impl AsyncFnOnce(Node) -> Result<T>) -> Result<T> {
+    pub fn run<T>(self, threads: usize, work: impl AsyncFnOnce(Node) -> Result<T>) -> Result<T> {
         // The usual soft limit of 1,024 descriptors is there for `select`, which nothing here uses.
         let maximum = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-        let runtime = tokio::runtime::Runtime::new()
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(threads)
+            .enable_all()
+            .build()
             .map_err(|error| Error::needs_operator(error).context("cannot start threads"))?;
         let outcome = runtime.block_on(async {
             let stop = signals::stop_requested()?;

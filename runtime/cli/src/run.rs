@@ -8,7 +8,7 @@ use acequia_sdk::{Error, Result};
 use acequia_worker::{DEFAULT_BUDGET_BYTES, OnProgress, Outcome, Worker, WorkerSettings};
 use tracing::{info, warn};
 
-use crate::node::{Node, Plan};
+use crate::node::{Node, Plan, cores};
 use crate::settings::{self, NodeArguments, WorkerOptions};
 use crate::{Ending, listeners, progress};
 
@@ -46,7 +46,7 @@ pub(crate) fn main(Arguments { paths, node, worker }: Arguments, plugins: Regist
     let once = settled.worker.once.unwrap_or(false);
     let standalone =
         Standalone { options: settled.worker, validator, declared, on_progress: progress::bars(settled.bars) };
-    Ok(plan.run(async |node| standalone.serve(node).await).and_then(|outcome| conclude(&outcome, once)))
+    Ok(plan.run(cores(), async |node| standalone.serve(node).await).and_then(|outcome| conclude(&outcome, once)))
 }
 
 impl Standalone {

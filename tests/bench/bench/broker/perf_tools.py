@@ -1,10 +1,10 @@
 """Kafka's own producer and consumer perf tools, and the CPU that the broker spends on them."""
 
-import os
 import re
 
 from .. import PEERS, BenchError
 from ..figures import Measure, Readings
+from ..machine import settle
 from ..service import PATIENCE_S, Service
 from . import RECORD_BYTES
 from .node import Node
@@ -19,7 +19,7 @@ def _run_tool(node: Node, tool: str, topic: str, records: int, *options: str) ->
     """Returns the tool's output, and the broker's CPU time in ms per MB."""
     command = [str(PEERS), "tool", f"org.apache.kafka.tools.{tool}", *options]
     command += ["--bootstrap-server", node.address, "--topic", topic, "--num-records", str(records)]
-    os.sync()
+    settle()
     cpu_s = node.process.cpu_s()
     with Service(f"{tool}-{topic}", command, node.folder) as client:
         earlier = len(client.output())

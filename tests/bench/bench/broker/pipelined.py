@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .. import BenchError
 from ..figures import Measure, Readings
+from ..machine import settle
 from ..wire import Connection, produce_request
 from .batch import Batch, check_fetched
 from .node import Node
@@ -71,7 +72,7 @@ def measure_pipelined(node: Node, batches: int) -> Readings:
     topic = node.create_topic()
     with node.connect() as connection:
         pipeline = Pipeline(connection, topic)
-        os.sync()
+        settle()
         started = time.perf_counter()
         pipeline.send(batches)
         pipeline.drain()
@@ -84,7 +85,7 @@ def measure_pipelined(node: Node, batches: int) -> Readings:
 def measure_disk(folder: Path, batches: int) -> Readings:
     writes = islice(cycle(_batches()), batches)
     with tempfile.NamedTemporaryFile(dir=folder) as file:
-        os.sync()
+        settle()
         started = time.perf_counter()
         for batch in writes:
             file.write(batch.encoded)
