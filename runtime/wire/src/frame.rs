@@ -14,6 +14,8 @@ pub(crate) use crate::hangup::Hangup;
 const SHARE_MIN_BYTES: usize = 4 << 10;
 /// A fetch from 25,000 partitions has about 200,000.
 const FIELDS_MAX: usize = 250_000;
+/// The largest commit has about 70,000 offsets, of five fields each.
+const COMMIT_FIELDS_MAX: usize = 500_000;
 
 pub(crate) struct Request {
     pub api: &'static Api,
@@ -25,7 +27,7 @@ pub(crate) struct Request {
 
 impl Request {
     pub fn parse(api: &'static Api, version: i16, frame: Bytes) -> Result<Self, Hangup> {
-        let header = Metered::decode::<RequestHeader>(frame, api.key.request_header_version(version));
+        let header = Metered::decode::<RequestHeader>(frame, api.key.request_header_version(version), FIELDS_MAX);
         let (header, body) = header.map_err(|error| Hangup::Malformed(api.key, error))?;
         // A copy, because a slice would keep the whole frame in memory until the reply.
         let client_id = header.client_id.map(|id| id.to_string().into()).unwrap_or_default();
@@ -34,10 +36,15 @@ impl Request {
 
     /// The message shares the frame's bytes.
     pub fn decode<M: Decodable>(&mut self) -> Result<M, Hangup> {
-        self.decode_with(|body, version| Metered::decode(body, version).map(|(message, _)| message))
+        let is_commit = matches!(self.api.key, ApiKey::OffsetCommit | ApiKey::TxnOffsetCommit);
+        let fields_max = if is_commit { COMMIT_FIELDS_MAX } else { FIELDS_MAX };
+        self.decode_with(|body, version| Metered::decode(body, version, fields_max).map(|(message, _)| message))
     }
 
-    pub fn decode_with<M, E: ToString>(&mut self, decode: fn(Bytes, i16) -> Result<M, E>) -> Result<M, Hangup> {
+    pub fn decode_with<M, E: ToString>(
+        &mut self,
+        decode: impl FnOnce(Bytes, i16) -> Result<M, E>,
+    ) -> Result<M, Hangup> {
         if !self.api.versions.contains(&self.version) {
             return Err(Hangup::Version(self.api.key, self.version));
         }
@@ -64,14 +71,15 @@ impl Request {
 struct Metered {
     bytes: Bytes,
     fields: usize,
+    fields_max: usize,
 }
 
 impl Metered {
     /// Gives the message and what follows it.
-    fn decode<M: Decodable>(bytes: Bytes, version: i16) -> Result<(M, Bytes), String> {
-        let mut input = Self { bytes, fields: 0 };
+    fn decode<M: Decodable>(bytes: Bytes, version: i16, fields_max: usize) -> Result<(M, Bytes), String> {
+        let mut input = Self { bytes, fields: 0, fields_max };
         match M::decode(&mut input, version) {
-            _ if input.fields > FIELDS_MAX => Err(format!("it has over {FIELDS_MAX} fields; send smaller requests")),
+            _ if input.fields > fields_max => Err(format!("it has over {fields_max} fields; send smaller requests")),
             decoded => decoded.map(|message| (message, input.bytes)).map_err(|error| error.to_string()),
         }
     }
@@ -79,7 +87,7 @@ impl Metered {
 
 impl Buf for Metered {
     fn remaining(&self) -> usize {
-        if self.fields > FIELDS_MAX { 0 } else { self.bytes.len() }
+        if self.fields > self.fields_max { 0 } else { self.bytes.len() }
     }
 
     fn chunk(&self) -> &[u8] {

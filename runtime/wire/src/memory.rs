@@ -11,7 +11,8 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{Instant, sleep, sleep_until};
 
-const WRITES_MAX_BYTES: usize = 64 << 20;
+/// Kafka's limit for one request, which may take all of it.
+pub(crate) const WRITES_MAX_BYTES: usize = 100 << 20;
 const OTHERS_MAX_BYTES: usize = 32 << 20;
 /// Each may take as much memory as a request may unpack to.
 const UNPACKERS_MAX: usize = 2;

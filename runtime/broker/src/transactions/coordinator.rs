@@ -80,7 +80,14 @@ impl Coordinator {
     /// Gives the deadline of a transaction that the change has added to.
     pub fn apply(&mut self, change: Change, now_ms: i64) -> Option<i64> {
         match change {
-            Change::UseIds(next) => self.next_producer_id = next,
+            Change::UseIds(next) => {
+                // Only a repair that drops journal entries skips ids, and those may have held a first transaction.
+                if next > self.next_producer_id + 1 {
+                    let unused = self.entries.values_mut().filter(|entry| entry.state == TransactionState::Empty);
+                    unused.for_each(|entry| entry.state = TransactionState::Aborted);
+                }
+                self.next_producer_id = next;
+            }
             Change::Set(name, entry) => {
                 if self.names.get(&entry.producer.id) != Some(&name) {
                     self.remove(&name);

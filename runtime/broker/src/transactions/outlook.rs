@@ -16,7 +16,7 @@ use crate::store::Store;
 pub(crate) struct Outlook<'a> {
     pub(super) store: &'a Store,
     pub(super) now_ms: i64,
-    producers: HashMap<(PartitionId, i64), Producer>,
+    producers: HashMap<(PartitionId, i64), Arc<Producer>>,
     /// `None` for one that is removed.
     entries: BTreeMap<Arc<str>, Option<Entry>>,
     next_producer_id: Option<i64>,
@@ -32,15 +32,15 @@ impl<'a> Outlook<'a> {
         if header.producer_id < 0 {
             return;
         }
-        let new = || (!header.has(Header::CONTROL)).then(Producer::default);
+        let new = || (!header.has(Header::CONTROL)).then(Arc::default);
         if let Some(mut producer) = self.producer(partition, header.producer_id).or_else(new) {
-            producer.apply(header, self.now_ms);
+            Arc::make_mut(&mut producer).apply(header, self.now_ms);
             self.producers.insert((partition.id(), header.producer_id), producer);
         }
     }
 
-    pub(super) fn producer(&self, partition: &Partition, id: i64) -> Option<Producer> {
-        self.producers.get(&(partition.id(), id)).copied().or_else(|| partition.contents.lock().producers.get(id))
+    pub(super) fn producer(&self, partition: &Partition, id: i64) -> Option<Arc<Producer>> {
+        self.producers.get(&(partition.id(), id)).cloned().or_else(|| partition.contents.lock().producers.get(id))
     }
 
     pub(super) fn with_entry<T>(&self, name: &str, read: impl FnOnce(&Entry) -> T) -> Option<T> {

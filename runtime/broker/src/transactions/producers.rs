@@ -1,10 +1,11 @@
 //! What a partition remembers of those who write to it: their last batches, and their open transactions.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use acequia_log::batch::Header;
 use acequia_sdk::Offset;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::{Identity, ProducerError, Stored};
 
@@ -17,16 +18,18 @@ const CROWDED_LIFETIME_MS: i64 = 15 * 60_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Producers {
-    by_id: BTreeMap<i64, Producer>,
+    /// A checkpoint shares the map and each producer, and only what changes meanwhile is copied.
+    by_id: Arc<BTreeMap<i64, Arc<Producer>>>,
     /// The first offset of each open transaction.
     open: BTreeSet<Offset>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Producer {
     epoch: i16,
     /// Of this epoch, the newest first.
-    batches: [Option<Batch>; BATCHES_KEPT],
+    #[serde(serialize_with = "to_slots", deserialize_with = "from_slots")]
+    batches: Box<[Batch]>,
     /// Where its open transaction began.
     pub open_from: Option<Offset>,
     last_marker: Option<Offset>,
@@ -54,8 +57,8 @@ pub struct ProducerSummary {
 }
 
 impl Producers {
-    pub fn get(&self, id: i64) -> Option<Producer> {
-        self.by_id.get(&id).copied()
+    pub fn get(&self, id: i64) -> Option<Arc<Producer>> {
+        self.by_id.get(&id).cloned()
     }
 
     pub fn first_open(&self) -> Option<Offset> {
@@ -73,7 +76,7 @@ impl Producers {
                 self.forget_idle(now_ms.saturating_sub(CROWDED_LIFETIME_MS));
             }
         }
-        let producer = self.by_id.entry(header.producer_id).or_default();
+        let producer = Arc::make_mut(Arc::make_mut(&mut self.by_id).entry(header.producer_id).or_default());
         let was_open_from = producer.open_from;
         producer.apply(header, now_ms);
         match (was_open_from, producer.open_from) {
@@ -88,19 +91,20 @@ impl Producers {
     }
 
     pub fn forget_idle(&mut self, since_ms: i64) {
-        self.by_id.retain(|_, producer| !producer.is_idle(since_ms));
+        Arc::make_mut(&mut self.by_id).retain(|_, producer| !producer.is_idle(since_ms));
     }
 
     /// Whether the batch is the one from which Kafka would rebuild its producer's sequence or epoch.
     pub fn is_last(&self, header: &Header) -> bool {
-        let last = |producer: &Producer| producer.batches[0].map(|batch| batch.offset).or(producer.last_marker);
+        let last =
+            |producer: &Arc<Producer>| producer.batches.first().map(|batch| batch.offset).or(producer.last_marker);
         self.by_id.get(&header.producer_id).and_then(last) == Some(header.base_offset)
     }
 
     pub fn summaries(&self) -> Vec<ProducerSummary> {
         let summaries = self.by_id.iter().map(|(id, producer)| ProducerSummary {
             identity: Identity { id: *id, epoch: producer.epoch },
-            last_sequence: producer.batches[0].map(|batch| batch.last_sequence),
+            last_sequence: producer.batches.first().map(|batch| batch.last_sequence),
             last_timestamp_ms: producer.timestamp_ms,
             has_marker: producer.last_marker.is_some(),
             open_from: producer.open_from,
@@ -113,14 +117,14 @@ impl Producer {
     /// Where the batch is, if it has been stored before.
     pub fn find(&self, header: &Header) -> Option<Stored> {
         let sequences = (header.base_sequence, last_sequence(header));
-        let batch = self.batches.iter().flatten().find(|old| (old.first_sequence, old.last_sequence) == sequences)?;
+        let batch = self.batches.iter().find(|old| (old.first_sequence, old.last_sequence) == sequences)?;
         let stored = Stored { offset: batch.offset, timestamp_ms: batch.timestamp_ms };
         (header.producer_epoch == self.epoch).then_some(stored)
     }
 
     /// Whether a new batch may come next. Those that the broker makes itself have no sequence.
     pub fn check(&self, header: &Header) -> Result<(), ProducerError> {
-        let last = self.batches[0].filter(|_| header.producer_epoch == self.epoch);
+        let last = self.batches.first().filter(|_| header.producer_epoch == self.epoch);
         let (expected, found) = (last.map_or(0, |last| advance(last.last_sequence, 1)), header.base_sequence);
         if header.producer_epoch < self.epoch {
             Err(ProducerError::Fenced)
@@ -148,14 +152,30 @@ impl Producer {
         }
         if header.base_sequence >= 0 {
             let (first_sequence, last_sequence) = (header.base_sequence, last_sequence(header));
-            self.batches.rotate_right(1);
-            self.batches[0] = Some(Batch { first_sequence, last_sequence, offset, timestamp_ms });
+            let newest = Batch { first_sequence, last_sequence, offset, timestamp_ms };
+            if self.batches.len() < BATCHES_KEPT {
+                self.batches = [&[newest], &self.batches[..]].concat().into();
+            } else {
+                self.batches.rotate_right(1);
+                self.batches[0] = newest;
+            }
         }
     }
 
     fn is_idle(&self, since_ms: i64) -> bool {
         self.open_from.is_none() && self.written_ms <= since_ms
     }
+}
+
+/// How a producer's batches are stored.
+type Slots = [Option<Batch>; BATCHES_KEPT];
+
+fn to_slots<S: Serializer>(batches: &[Batch], serializer: S) -> Result<S::Ok, S::Error> {
+    Slots::serialize(&std::array::from_fn(|at| batches.get(at).copied()), serializer)
+}
+
+fn from_slots<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Box<[Batch]>, D::Error> {
+    Ok(Slots::deserialize(deserializer)?.into_iter().flatten().collect())
 }
 
 fn last_sequence(header: &Header) -> i32 {
@@ -184,6 +204,19 @@ mod tests {
         (1..CROWD as i64 - 1).for_each(|id| producers.apply(&header(id, 0), 0));
         (1..3).for_each(|id| producers.apply(&header(id << 32, 0), CROWDED_LIFETIME_MS));
         producers.apply(&header(1, Header::CONTROL), CROWDED_LIFETIME_MS);
-        assert_eq!(Vec::from_iter(producers.by_id.into_keys()), [0, 1 << 32, 2 << 32]);
+        assert_eq!(Vec::from_iter(producers.by_id.keys().copied()), [0, 1 << 32, 2 << 32]);
+    }
+
+    #[test]
+    fn a_producer_holds_only_the_batches_it_has_and_a_snapshot_shares_what_is_unchanged() {
+        let mut producers = Producers::default();
+        (0..2).for_each(|id| producers.apply(&header(id, 0), 0));
+        let snapshot = producers.clone();
+        assert!(Arc::ptr_eq(&snapshot.by_id, &producers.by_id));
+        (1..7).for_each(|base_sequence| producers.apply(&Header { base_sequence, ..header(1, 0) }, 0));
+        let sequences = |of: &Producers| Vec::from_iter(of.by_id[&1].batches.iter().map(|at| at.first_sequence));
+        assert_eq!((sequences(&snapshot), sequences(&producers)), (vec![0], vec![6, 5, 4, 3, 2]));
+        assert!(Arc::ptr_eq(&snapshot.by_id[&0], &producers.by_id[&0]));
+        assert!(size_of::<Producer>() + size_of::<Batch>() <= 96);
     }
 }

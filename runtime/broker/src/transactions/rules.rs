@@ -83,7 +83,7 @@ impl Outlook<'_> {
             return Ok(None);
         }
         let producer = self.producer(partition, header.producer_id);
-        if let Some(original) = producer.and_then(|producer| producer.find(header)) {
+        if let Some(original) = producer.as_ref().and_then(|producer| producer.find(header)) {
             return Ok(Some(original));
         }
         let unlisted = if header.has(Header::TRANSACTIONAL) { self.verify(partition, header, session)? } else { None };
@@ -159,10 +159,11 @@ impl Outlook<'_> {
         match (entry.state, is_commit) {
             (Committed, true) | (Aborted, false) if entry.is_complete => return Ok(()),
             (Ongoing, _) | (Committed, true) | (Aborted, false) => {}
-            // A restart may have lost a transaction that had no data.
-            (Empty, false) if !entry.is_complete => {}
+            // A restart may have lost a transaction that had no data. A stored batch or an abort ends `Empty`.
+            (Empty, _) if !entry.is_complete => {}
             // The abort may be meant for such a transaction, or for the committed one. Neither gets a false answer.
             (Committed, false) if !entry.is_complete => return Err(ProducerError::Fenced),
+            // That includes a commit after an abort, which may be meant for the aborted transaction.
             _ => return Err(ProducerError::InvalidState("the producer has no open transaction")),
         }
         let entry = self.finish(entry, is_commit, ops);

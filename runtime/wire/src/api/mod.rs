@@ -99,6 +99,8 @@ const NODE: BrokerId = BrokerId(1);
 
 /// For requests that carry no records. It has room for a fetch from 25,000 partitions.
 const REQUEST_MAX_BYTES: usize = 1 << 20;
+/// As much as a group may commit at once.
+const COMMIT_REQUEST_MAX_BYTES: usize = 16 << 20;
 
 pub(crate) struct Api {
     pub key: ApiKey,

@@ -7,13 +7,13 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::{ApiKey, OffsetCommitRequest, OffsetCommitResponse};
 
-use super::{Api, Context, Handler, REQUEST_MAX_BYTES, code_of, group_code};
+use super::{Api, COMMIT_REQUEST_MAX_BYTES, Context, Handler, code_of, group_code};
 use crate::frame::{Hangup, Reply, Request};
 
 pub(super) const OFFSET_COMMIT: Api = Api {
     key: ApiKey::OffsetCommit,
     versions: 2..=10,
-    request_max_bytes: REQUEST_MAX_BYTES,
+    request_max_bytes: COMMIT_REQUEST_MAX_BYTES,
     differences: &[
         "The group of a sink in this process gives `UNKNOWN_MEMBER_ID`.",
         "An offset that is committed to an empty group is kept for the whole retention time.",

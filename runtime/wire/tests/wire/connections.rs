@@ -87,7 +87,7 @@ async fn clients_that_take_no_replies_do_not_stop_a_reader() {
 async fn stalled_senders_lose_their_room_to_a_client_that_needs_it() {
     let server = Server::start().await;
     let mut unfinished = frame(&server.produce("plain", &[&plain(&[&"v".repeat(10_000)])]), 9, 1);
-    unfinished[..4].copy_from_slice(&(16_u32 << 20).to_be_bytes());
+    unfinished[..4].copy_from_slice(&(25_u32 << 20).to_be_bytes());
     let mut stalled = Vec::new();
     for _ in 0..4 {
         let mut client = server.connect().await;

@@ -30,7 +30,7 @@ async fn a_bad_frame_closes_its_connection_after_the_replies_before_it() {
         ("not Kafka", b"GET / HTTP/1.1\r\n\r\n".to_vec()),
         ("empty", with(0, &[0; 4])),
         ("negative length", with(0, &[0xff; 4])),
-        ("oversized write", with(0, &[1, 0, 0, 1])),
+        ("oversized write", with(0, &((100_u32 << 20) + 1).to_be_bytes())),
         ("oversized lookup", with(0, &[0, 16, 0, 1, 0, 3])),
         ("listed but unserved version", with(6, &[0, 2])),
         ("newer version", with(6, &[0, 99])),

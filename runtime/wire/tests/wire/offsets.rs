@@ -1,5 +1,6 @@
 //! Groups' offsets in every version. Apart from a sink's group, the expected answers are those of Kafka 4.
 
+use acequia_broker::NewTopic;
 use acequia_log::{GroupOffset, Subscription, TopicSelector};
 use acequia_sdk::{Offset, TopicPartition};
 use kafka_protocol::ResponseError::*;
@@ -161,4 +162,19 @@ async fn a_sinks_group_can_be_looked_at_and_no_more() {
     assert_eq!(fetch(&server, "sink", None, 9).await, [(0, 2, -1, "ours".into())]);
     drop(consumer);
     assert_eq!(delete_group(&mut client, "sink", 2).await, 0);
+}
+
+#[tokio::test]
+async fn a_commit_of_many_megabytes_or_of_70_000_offsets_is_answered() {
+    let server = Server::start().await;
+    let (mut client, mut admin) = (server.connect().await, server.broker.admin(&[]).await);
+    admin.create_topic(NewTopic { name: "wide", partitions: 3000, configs: Vec::new() }).unwrap();
+    admin.commit().await.unwrap();
+    let mut large = commit(&server, "g", "wide", &Vec::from_iter(0..3000));
+    large.topics[0].partitions.iter_mut().for_each(|at| at.committed_metadata = Some("m".repeat(4000).into()));
+    assert_eq!(codes(&mut client, &large, 9).await, [0; 3000]);
+    assert_eq!(fetch(&server, "g", Some("wide"), 9).await[0], (0, 5, 0, "m".repeat(4000)));
+
+    let many = codes(&mut client, &commit(&server, "g", "wide", &Vec::from_iter(0..70_000)), 9).await;
+    assert_eq!((many.len(), many[2999], many[3000]), (70_000, 0, UnknownTopicOrPartition.code()));
 }

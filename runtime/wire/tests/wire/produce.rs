@@ -74,7 +74,7 @@ async fn a_bad_batch_is_refused_and_its_neighbour_is_stored() {
         ("count", with(|header, _| (header.record_count, header.last_offset_delta) = (3, 2)), InvalidRecord),
         ("repeated offset", with(|_, records| records[3] = 2), InvalidRecord),
         ("false codec", with(|header, _| header.compression = Compression::Gzip), InvalidRecord),
-        ("bomb", batch(&[&"\0".repeat(65 << 20)], Compression::Zstd), MessageTooLarge),
+        ("bomb", batch(&[&"\0".repeat(101 << 20)], Compression::Zstd), MessageTooLarge),
     ];
     for ((case, bad, expected), round) in cases.into_iter().zip(0..) {
         let answers = client.produce(&server.produce("plain", &[&bad, &good]), 9).await;
@@ -89,7 +89,7 @@ async fn a_bad_batch_is_refused_and_its_neighbour_is_stored() {
 async fn a_write_to_the_wrong_place_or_in_the_wrong_way_is_refused() {
     let server = Server::start().await;
     let (mut client, keyless) = (server.connect().await, plain(&["v"]));
-    let (large, zstd) = ("\0".repeat(40 << 20), Compression::Zstd);
+    let (large, zstd) = ("\0".repeat(51 << 20), Compression::Zstd);
     let cases = [
         (server.produce("missing", &[&keyless]), 12, UnknownTopicOrPartition),
         (server.produce("missing", &[&keyless]), 13, UnknownTopicId),
@@ -159,4 +159,16 @@ async fn a_topics_configs_bound_stamp_and_recompress_its_batches() {
         assert_eq!((header.compression, header.max_timestamp_ms), (Compression::Gzip, answer.log_append_time_ms));
         assert_eq!(values(&data), [long.as_str()]);
     }
+}
+
+#[tokio::test]
+async fn a_record_of_almost_100_mib_is_stored_and_fetched() {
+    let server = Server::start().await;
+    let (mut client, mut admin) = (server.connect().await, server.broker.admin(&[]).await);
+    let configs = vec![("max.message.bytes", "104857600")];
+    admin.create_topic(NewTopic { name: "large", partitions: 1, configs }).unwrap();
+    admin.commit().await.unwrap();
+    let sent = plain(&[&"v".repeat(99 << 20)]);
+    assert_eq!(client.produce(&server.produce("large", &[&sent]), 9).await[0].error_code, 0);
+    assert!(client.fetch(&server.fetch("large", &[0]), 12).await.remove(0).records.unwrap() == sent);
 }

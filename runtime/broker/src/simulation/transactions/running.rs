@@ -10,9 +10,10 @@ use acequia_log::{Retention, TopicSpec};
 use acequia_sdk::{Offset, TopicPartition};
 
 use crate::catalog_op::CatalogOp;
-use crate::simulation::disk::MemoryDisk;
+use crate::simulation::disk::{Fault, MemoryDisk};
 use crate::simulation::running::until;
 use crate::simulation::{DATA_DIR, ManualClock};
+use crate::transactions::Change;
 use crate::{
     Broker, Claim, Clock, Identity, Isolation, Partition, ProducerError, Session, Settings, StorageError,
     TransactionState,
@@ -227,4 +228,43 @@ async fn compaction_drops_aborted_records_and_then_their_marker_and_stops_at_an_
     rig.after(Duration::from_secs(1), || rig.layout() == "0 1m 4e 5m 6 7 8").await;
     rig.end(&open, true).await;
     rig.after(Duration::ZERO, || rig.layout() == "1m 4e 5m 7 8 9m").await;
+}
+
+#[tokio::test]
+async fn after_a_crash_a_transaction_without_records_commits_unless_it_may_be_an_aborted_one() {
+    let rig = Rig::plain().await;
+    let mut claims = Vec::new();
+    for (id, earlier) in [("first", None), ("after a commit", Some(true)), ("after an abort", Some(false))] {
+        let claim = rig.init(id).await;
+        if let Some(is_commit) = earlier {
+            rig.write(&claim, 0, "k").await.unwrap();
+            rig.end(&claim, is_commit).await;
+        }
+        claims.push(claim);
+    }
+    for claim in &claims {
+        rig.broker.transactions().add(claim.clone(), std::slice::from_ref(&rig.partition)).await.unwrap();
+    }
+    let Rig { broker, disk, clock, .. } = rig;
+    let steps = disk.state().steps;
+    disk.state().fault = Some((steps, Fault::Crash));
+    drop(broker);
+    disk.state().fault = None;
+    disk.state().cut_power();
+
+    let broker = Broker::open_with(Path::new(DATA_DIR), Arc::new(disk), clock, Settings::default()).unwrap();
+    assert_eq!(broker.transactions().describe("first").unwrap().state, TransactionState::Empty);
+    let refused = Err(ProducerError::InvalidState("the producer has no open transaction"));
+    for (claim, expected) in claims.into_iter().zip([Ok(()), Ok(()), refused]) {
+        assert_eq!(broker.transactions().end(claim, true).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_first_transaction_that_a_repair_may_have_dropped_counts_as_aborted() {
+    let rig = Rig::plain().await;
+    let claim = rig.init("a").await;
+    rig.broker.0.store.transactions.lock().apply(Change::UseIds(1 << 40), 0);
+    assert_eq!(rig.broker.transactions().describe("a").unwrap().state, TransactionState::Aborted);
+    assert!(matches!(rig.broker.transactions().end(claim, true).await, Err(ProducerError::InvalidState(_))));
 }

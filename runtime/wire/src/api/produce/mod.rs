@@ -19,11 +19,12 @@ use self::validate::Validator;
 use super::transactions::{Knows, error_of};
 use super::{Api, Context, Handler, Started, code_of};
 use crate::frame::{Hangup, Request};
+use crate::memory::WRITES_MAX_BYTES;
 
 pub(super) const PRODUCE: Api = Api {
     key: ApiKey::Produce,
     versions: 3..=13,
-    request_max_bytes: 16 << 20,
+    request_max_bytes: WRITES_MAX_BYTES,
     differences: &[
         "Every write is synced to disk, whatever `acks` says.",
         "Of a batch's bad records, only the first is named.",

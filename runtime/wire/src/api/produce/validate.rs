@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 use super::Refusal;
 
 /// For all batches of one request together.
-const UNPACKED_MAX_BYTES: usize = 64 << 20;
+const UNPACKED_MAX_BYTES: usize = crate::memory::WRITES_MAX_BYTES;
 const ZSTD_FROM: i16 = 7;
 const NO_TIMESTAMP: i64 = -1;
 

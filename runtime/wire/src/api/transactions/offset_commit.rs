@@ -11,13 +11,13 @@ use kafka_protocol::messages::{ApiKey, TxnOffsetCommitRequest, TxnOffsetCommitRe
 use crate::api::offset_commit::checked;
 
 use super::Knows;
-use crate::api::{Api, Context, Handler, REQUEST_MAX_BYTES};
+use crate::api::{Api, COMMIT_REQUEST_MAX_BYTES, Context, Handler};
 use crate::frame::{Hangup, Reply, Request};
 
 pub(in crate::api) const TXN_OFFSET_COMMIT: Api = Api {
     key: ApiKey::TxnOffsetCommit,
     versions: 0..=5,
-    request_max_bytes: REQUEST_MAX_BYTES,
+    request_max_bytes: COMMIT_REQUEST_MAX_BYTES,
     differences: &["Version 5 needs AddOffsetsToTxn first, as the others do."],
     handler: Handler::Alone(|context, request| Box::pin(answer(context, request))),
 };
