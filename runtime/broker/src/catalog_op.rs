@@ -121,12 +121,13 @@ pub(crate) struct StoredHold {
     names: Vec<String>,
     pattern: Option<String>,
     excluded: Vec<String>,
+    pub max_bytes: Option<u64>,
 }
 
 impl From<Hold> for StoredHold {
-    fn from(Hold { group, topics }: Hold) -> Self {
+    fn from(Hold { group, topics, max_bytes }: Hold) -> Self {
         let pattern = topics.pattern.map(|pattern| pattern.as_str().into());
-        Self { group, names: topics.names, pattern, excluded: topics.excluded }
+        Self { group, names: topics.names, pattern, excluded: topics.excluded, max_bytes }
     }
 }
 

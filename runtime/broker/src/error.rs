@@ -88,9 +88,15 @@ impl From<StorageError> for Error {
             UnknownPartition(_) | InvalidTopic(_) | InvalidPartitions(_) | TooManyPartitions => {
                 Self::needs_operator(error)
             }
-            OffsetOutOfRange { offset, bounds, .. } if offset < bounds.start => Self::needs_operator(&error)
-                .hint(format!("the records before {} are deleted, so set the position to it or later", bounds.start)),
-            OffsetOutOfRange { .. } => Self::needs_operator(error).hint("set the position to one inside the partition"),
+            OffsetOutOfRange { offset, bounds, .. } if offset < bounds.start => {
+                Self::needs_operator(&error).hint(format!(
+                    "the records before {} were deleted unread; give the sink a new `name` to go on without them",
+                    bounds.start
+                ))
+            }
+            OffsetOutOfRange { .. } => {
+                Self::needs_operator(error).hint("give the sink a new `name` to deliver what the topic holds now")
+            }
             InvalidBatch(_) | TooLarge(_) => Self::bad_record(error),
             Fenced => Self::fenced(error),
             DiskFull => Self::transient(error).hint("free some space or enlarge the disk, and writing resumes"),

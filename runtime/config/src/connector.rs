@@ -42,6 +42,7 @@ pub struct SinkRole {
     pub topics: TopicSelector,
     pub start: Start,
     pub group: Option<String>,
+    pub hold_max_bytes: Option<u64>,
     pub build: Build<dyn Sink>,
 }
 
@@ -65,6 +66,8 @@ pub(crate) struct ConnectorSettings {
     pub start: Option<Start>,
     /// The consumer group of a sink.
     pub group: Option<String>,
+    /// How much a sink may have yet to read before retention stops waiting for it.
+    pub hold_max_bytes: Option<Size>,
     /// The most tasks that share the connector's work.
     #[schemars(range(max = 1000))]
     pub tasks: Option<NonZeroU32>,
@@ -81,7 +84,7 @@ impl Settings for ConnectorSettings {
         let name_rule = format!(
             "use 1 to {NAME_MAX_BYTES} ASCII letters, digits, `.`, `_` and `-`, starting with a letter or digit"
         );
-        let rules: [(bool, &[&str], &str); 11] = [
+        let rules: [(bool, &[&str], &str); 12] = [
             (!is_name(&self.name), &["name"], &format!("this is not a valid name; {name_rule}")),
             (
                 !self.group.as_deref().is_none_or(is_name),
@@ -98,6 +101,7 @@ impl Settings for ConnectorSettings {
             (only_source && self.topics_regex.is_some(), &["topics_regex"], for_sinks),
             (only_source && self.start.is_some(), &["start"], for_sinks),
             (only_source && self.group.is_some(), &["group"], for_sinks),
+            (only_source && self.hold_max_bytes.is_some(), &["hold_max_bytes"], for_sinks),
             (only_sink && self.topic.is_some(), &["topic"], "a sink does not take `topic`; did you mean `topics`?"),
             (
                 only_sink && !reads_topics && self.topic.is_none(),

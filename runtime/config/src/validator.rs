@@ -68,6 +68,7 @@ impl Validator {
                     topics,
                     start: settings.start.unwrap_or_default(),
                     group: settings.group.clone(),
+                    hold_max_bytes: settings.hold_max_bytes.map(|size| size.0),
                     build,
                 };
                 (plugin, settings.tasks.map_or(1, u32::from), Role::Sink(sink))

@@ -19,7 +19,8 @@ pub trait Log: Send + Sync {
 
     async fn bounds(&self, partition: &TopicPartition) -> Result<Bounds>;
 
-    /// The offset of the first record whose timestamp is at or after this one, or else the end.
+    /// The offset of the first record whose timestamp is at or after this one, but at most the last stable
+    /// offset: starting past that would split an open transaction.
     async fn offset_at(&self, partition: &TopicPartition, timestamp_ms: i64) -> Result<Offset>;
 
     /// Fences every earlier producer of this id. When it returns, each of their transactions is either
@@ -118,8 +119,11 @@ pub struct GroupOffset {
 }
 
 /// Keeps retention and the removal of tombstones away from what a group has yet to consume in these topics.
+/// Only its own consumers' commits count: from another process, those whose metadata ends in the topic's id.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Hold {
     pub group: String,
     pub topics: TopicSelector,
+    /// The hold lapses while the group has more than this to consume, as stored.
+    pub max_bytes: Option<u64>,
 }

@@ -40,6 +40,7 @@ pub(crate) struct SinkInput {
     pub group: String,
     pub names: Vec<String>,
     pub pattern: Option<String>,
+    pub hold_max_bytes: Option<u64>,
     /// For `start: latest`, where its partitions ended when it was created. Fixing that here keeps a restart
     /// before the first flush from skipping what came since.
     pub latest: Vec<(TopicPartition, Offset)>,

@@ -87,5 +87,11 @@ async fn to_input(shared: &Shared, name: &str, sink: SinkRole, old: Option<&Sink
         let ends = sink_start::ends(&*shared.log, is_new).await?;
         latest.extend(ends.into_iter().filter(|(partition, _)| !pinned.contains(partition)));
     }
-    Ok(SinkInput { group, names: topics.names, pattern: topics.pattern.map(|pattern| pattern.to_string()), latest })
+    Ok(SinkInput {
+        group,
+        names: topics.names,
+        pattern: topics.pattern.map(|pattern| pattern.to_string()),
+        hold_max_bytes: sink.hold_max_bytes,
+        latest,
+    })
 }

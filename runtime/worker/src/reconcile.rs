@@ -108,6 +108,7 @@ impl Tasks {
         let inputs = configs.0.values().filter_map(|stored| stored.input.as_ref());
         let hold = |input: &SinkInput| Hold {
             group: input.group.clone(),
+            max_bytes: input.hold_max_bytes,
             topics: self.shared.cluster.selector(&input.topics()),
         };
         let holds: Vec<_> = inputs.map(hold).collect();

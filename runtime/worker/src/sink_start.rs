@@ -8,6 +8,13 @@ use acequia_sdk::{Error, Offset, Position, Result, TopicId, TopicPartition};
 /// Starts the metadata of a group offset that a worker wrote. The 1 is the format, and the topic's id follows.
 const MARK: &str = "acequia:1:";
 
+/// The same for the offset at which `start` made a sink begin. Nothing was delivered before it.
+const START_MARK: &str = "acequia-start:1:";
+
+pub(crate) fn marked_as_start(position: Position) -> GroupOffset {
+    GroupOffset { next: position.next, metadata: format!("{START_MARK}{}", position.topic_id.0) }
+}
+
 pub(crate) fn marked(position: Position) -> GroupOffset {
     GroupOffset { next: position.next, metadata: format!("{MARK}{}", position.topic_id.0) }
 }
@@ -27,6 +34,10 @@ pub(crate) fn resume_offset(known: &Known<'_>) -> Result<Option<Offset>> {
     let (next, is_same_topic) = match (known.in_destination, known.in_group) {
         (None, None) => return Ok(None),
         (Some(position), _) => (position.next, position.topic_id == known.topic_id),
+        (None, Some(offset)) if offset.metadata.starts_with(START_MARK) => {
+            let in_this_topic = marked_as_start(Position { topic_id: known.topic_id, next: offset.next });
+            return Ok((*offset == in_this_topic).then_some(offset.next));
+        }
         // Another consumer left this offset, and the sink takes over from it.
         (None, Some(offset)) if !offset.metadata.starts_with(MARK) => (offset.next, true),
         (None, Some(offset)) if known.stores_positions => {
@@ -51,13 +62,13 @@ pub(crate) fn resume_offset(known: &Known<'_>) -> Result<Option<Offset>> {
     Ok(Some(next))
 }
 
-/// The end of each partition of the chosen topics.
+/// Where a `read_committed` reader finds the end of each partition of the chosen topics.
 pub(crate) async fn ends(log: &dyn Log, is_chosen: impl Fn(&str) -> bool) -> Result<BTreeMap<TopicPartition, Offset>> {
     let mut ends = BTreeMap::new();
     for topic in log.topics().await? {
         for index in (0..topic.partitions).filter(|_| is_chosen(&topic.name)) {
             let partition = TopicPartition::new(topic.name.clone(), index);
-            let end = log.bounds(&partition).await?.end;
+            let end = log.offset_at(&partition, i64::MAX).await?;
             ends.insert(partition, end);
         }
     }
@@ -99,6 +110,12 @@ mod tests {
         assert_eq!(resume(true, None, Some(GroupOffset { next: Offset(7), metadata: String::new() })), Ok(Some(7)));
         assert!(resume(true, None, Some(marked(at(TOPIC, 7)))).unwrap_err().cause().contains("no trace"));
         assert_eq!(resume(false, None, Some(marked(at(TOPIC, 7)))), Ok(Some(7)));
+    }
+
+    #[test]
+    fn a_start_holds_only_in_its_own_topic() {
+        assert_eq!(resume(true, None, Some(marked_as_start(at(TOPIC, 7)))), Ok(Some(7)));
+        assert_eq!(resume(true, None, Some(marked_as_start(at(EARLIER_TOPIC, 7)))), Ok(None));
     }
 
     #[test]

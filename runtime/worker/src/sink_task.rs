@@ -6,7 +6,7 @@ use std::time::Instant;
 use acequia_config::{SinkRole, Start};
 use acequia_log::{Consumer, Event, Fetched, Subscription};
 use acequia_pipeline::Decoder;
-use acequia_sdk::{Flush, Offset, Report, Result, Sink, TopicId, TopicPartition};
+use acequia_sdk::{Flush, Offset, Position, Report, Result, Sink, TopicId, TopicPartition};
 
 use crate::sink_start::{self, Known};
 use crate::supervisor::Attempt;
@@ -109,7 +109,14 @@ impl Feeder<'_> {
             };
             let offset = match sink_start::resume_offset(&known)? {
                 Some(offset) => offset,
-                None => self.first_offset(&partition).await?,
+                None => {
+                    let next = self.first_offset(&partition).await?;
+                    // Retention waits for the group's offset, and need not wait for what `start` skips.
+                    if self.start != Start::Earliest {
+                        behind.insert(partition.clone(), sink_start::marked_as_start(Position { topic_id, next }));
+                    }
+                    next
+                }
             };
             // A crash can fall between a flush and its copy, and the group's offset is what lets retention go on.
             let copy = known.in_destination.map(sink_start::marked).filter(|copy| Some(copy) != known.in_group);

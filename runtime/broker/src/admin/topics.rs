@@ -89,7 +89,7 @@ impl Admin<'_> {
         };
         if let Some((group, held_from)) = holds.slowest(&partition.name)?.filter(|(_, from)| *from < start) {
             return Err(AdminError::PolicyViolation(format!(
-                "the sink of group `{group}` has yet to consume {} from offset {held_from}; wait for it, or delete it",
+                "the sink of group `{group}` has yet to consume {} from offset {held_from}; wait for it, or give it a `hold_max_bytes`",
                 partition.name
             )));
         }

@@ -1,12 +1,14 @@
 //! How far the groups that hold a partition have consumed it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use acequia_log::TopicSelector;
 use acequia_sdk::{Offset, TopicPartition};
 
 use crate::error::Result;
 use crate::op::Guard;
+use crate::partition::Partition;
 use crate::store::Store;
 
 /// The holds at one moment.
@@ -19,8 +21,33 @@ pub(crate) struct Holds<'a> {
 struct Hold {
     group: String,
     topics: TopicSelector,
+    max_bytes: Option<u64>,
     /// Read when first needed, which in most rounds is never.
-    offsets: Option<BTreeMap<TopicPartition, Offset>>,
+    progress: Option<Progress>,
+}
+
+struct Progress {
+    offsets: BTreeMap<TopicPartition, Offset>,
+    /// The group has more to consume than its hold may keep.
+    has_lapsed: bool,
+}
+
+impl Hold {
+    fn read_progress(&self, store: &Store) -> Result<Progress> {
+        let offsets = store.consumed(&self.group)?;
+        let unread_bytes = |partition: &Arc<Partition>| {
+            let next = offsets.get(&partition.name).copied().unwrap_or_default();
+            let contents = partition.contents.lock();
+            // A segment that the group is in the middle of does not count, so a hold never lapses early.
+            let unread = contents.segments.iter().filter(|segment| segment.base >= next);
+            unread.map(|segment| segment.size_bytes).sum::<u64>()
+        };
+        let has_lapsed = self.max_bytes.is_some_and(|max_bytes| {
+            let topics = store.topics().into_iter().filter(|topic| self.topics.matches(&topic.name));
+            topics.map(|topic| topic.partitions.iter().map(unread_bytes).sum::<u64>()).sum::<u64>() > max_bytes
+        });
+        Ok(Progress { offsets, has_lapsed })
+    }
 }
 
 impl<'a> Holds<'a> {
@@ -29,7 +56,9 @@ impl<'a> Holds<'a> {
         let (version, stored) = (catalog.holds_version, catalog.holds.clone());
         drop(catalog);
         let holds = stored.into_values().flatten();
-        let holds = holds.map(|hold| Ok(Hold { topics: hold.topics()?, group: hold.group, offsets: None }));
+        let holds = holds.map(|hold| {
+            Ok(Hold { topics: hold.topics()?, group: hold.group, max_bytes: hold.max_bytes, progress: None })
+        });
         Ok(Self { store, version, holds: holds.collect::<Result<_>>()? })
     }
 
@@ -47,12 +76,12 @@ impl<'a> Holds<'a> {
     pub fn slowest(&mut self, partition: &TopicPartition) -> Result<Option<(String, Offset)>> {
         let mut slowest = None;
         for hold in self.holds.iter_mut().filter(|hold| hold.topics.matches(&partition.topic)) {
-            let offsets = match &hold.offsets {
-                Some(offsets) => offsets,
-                None => hold.offsets.insert(self.store.consumed(&hold.group)?),
+            let Progress { offsets, has_lapsed } = match &hold.progress {
+                Some(progress) => progress,
+                None => hold.progress.insert(hold.read_progress(self.store)?),
             };
             let next = offsets.get(partition).copied().unwrap_or_default();
-            if slowest.as_ref().is_none_or(|(_, least)| next < *least) {
+            if !has_lapsed && slowest.as_ref().is_none_or(|(_, least)| next < *least) {
                 slowest = Some((hold.group.clone(), next));
             }
         }

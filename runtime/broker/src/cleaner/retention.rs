@@ -68,7 +68,7 @@ fn check_overdue(overdue: Overdue, free_bytes: u64) -> Result<()> {
     match overdue.into_iter().max_by_key(|(_, bytes)| *bytes) {
         Some((group, bytes)) if bytes > free_bytes / HELD_SHARE => Err(StorageError::Unavailable(format!(
             "the sink of group `{group}` has yet to consume {} MiB that retention would have deleted; \
-             resume, repair or delete that sink",
+             run or repair that sink, or give it a `hold_max_bytes`",
             bytes.div_ceil(1 << 20)
         ))),
         _ => Ok(()),

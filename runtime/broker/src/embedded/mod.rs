@@ -43,8 +43,12 @@ impl Log for EmbeddedLog {
     async fn offset_at(&self, partition: &TopicPartition, timestamp_ms: i64) -> Result<Offset> {
         let partition = self.0.partition(partition)?;
         // The end is taken first: a record that arrives during the search may be one that is wanted.
-        let end = partition.bounds().end;
-        Ok(self.0.find_time(&partition, timestamp_ms).await?.map_or(end, |found| found.offset))
+        let end = partition.visible_end(Isolation::Committed);
+        Ok(self
+            .0
+            .find_time(&partition, timestamp_ms)
+            .await?
+            .map_or(end, |found| found.offset.min(partition.visible_end(Isolation::Committed))))
     }
 
     async fn producer(&self, transactional_id: &str) -> Result<Box<dyn Producer>> {

@@ -73,11 +73,16 @@ impl Store {
         })
     }
 
-    /// How far a group has come in the topics that exist now.
+    /// How far a sink has come in the topics that exist now. Its offsets name their topic's id, from another
+    /// process in their metadata, and what some other client commits under its group's name does not count.
     pub fn consumed(&self, group: &str) -> Result<BTreeMap<TopicPartition, Offset>> {
-        self.settled(group, |partition, stamped| match stamped.extra {
-            Extra::Topic(id) if self.topic(&partition.topic)?.id != id => None,
-            _ => Some(stamped.committed.next),
+        self.settled(group, |partition, stamped| {
+            let id = self.topic(&partition.topic)?.id;
+            let is_named = match stamped.extra {
+                Extra::Topic(named) => named == id,
+                _ => stamped.committed.metadata.ends_with(&id.0.to_string()),
+            };
+            is_named.then_some(stamped.committed.next)
         })
     }
 

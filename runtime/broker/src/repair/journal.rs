@@ -62,7 +62,8 @@ impl Repair<'_> {
             }
         }
         if transaction_changes > 0 {
-            let finding = "A transaction that was open at the damage is open again, until it times out and is aborted.";
+            let finding =
+                "A transaction that was open at the damage is open again, until it is aborted; its producer is fenced.";
             self.findings.push(finding.into());
         }
         ends

@@ -55,7 +55,7 @@ impl Rig {
         let (group, topics) = (String::from("g"), TopicSelector { names: vec!["t".into()], ..Default::default() });
         self.broker
             .log()
-            .set_holds("owner", vec![Hold { group: group.clone(), topics: topics.clone() }])
+            .set_holds("owner", vec![Hold { group: group.clone(), topics: topics.clone(), max_bytes: None }])
             .await
             .unwrap();
         self.broker.log().subscribe(Subscription { group, topics, member_index: 0, member_count: 1 }).await.unwrap()
@@ -147,6 +147,7 @@ async fn a_clients_records_expire_by_their_timestamps_and_a_sources_no_sooner_th
 async fn neither_a_size_limit_nor_a_client_passes_a_sink_and_health_names_one_that_fills_the_disk() {
     let rig = Rig::with_small_segments().await;
     let mut sink = rig.sink().await;
+    assert!(matches!(sink.poll().await.unwrap(), Event::Assigned(_)));
     for _ in 0..5 {
         rig.write(0, 1000).await;
     }

@@ -161,7 +161,7 @@ async fn records_expire_unless_held_and_a_reader_is_told_of_the_gap() {
     let rig = Rig::new(Settings::default(), TopicSpec::new("t")).await;
     rig.broker.ensure_topic(&TopicSpec::new("unheld")).await.unwrap();
     let topics = TopicSelector { pattern: Some("^t$".parse().unwrap()), ..TopicSelector::default() };
-    rig.broker.log().set_holds("owner", vec![Hold { group: "g".into(), topics }]).await.unwrap();
+    rig.broker.log().set_holds("owner", vec![Hold { group: "g".into(), topics, max_bytes: None }]).await.unwrap();
     let unheld = rig.broker.partition(&TopicPartition::new("unheld", 0)).unwrap();
     rig.commit(vec![record(0, 0, None), (unheld.name.clone(), record(0, 0, None).1)]).await.unwrap();
 

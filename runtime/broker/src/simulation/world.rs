@@ -124,8 +124,9 @@ impl World {
                 let next = Offset(self.model.end(name).0 * 3 / 4);
                 after.consumed.insert(name.clone(), GroupOffset { next, metadata: String::new() });
             }
+            let topic_ids = process.store.topics().iter().map(|topic| (topic.name.clone(), topic.id)).collect();
             let writes = Driver::with(&process.store, |coordinator, now| {
-                coordinator.commit_for_sink(GROUP, after.consumed.clone(), &Default::default(), now);
+                coordinator.commit_for_sink(GROUP, after.consumed.clone(), &topic_ids, now);
                 coordinator.take_writes()
             });
             group.extend(writes.iter().map(|write| write.commit(&process.store)));
@@ -164,7 +165,10 @@ fn set_up() -> Vec<Op> {
         TopicSpec { partitions: 1, segment_bytes: None, ..membership::spec(&GroupSettings::default()) },
     ];
     let topics = TopicSelector { names: vec!["events".into(), "table".into()], ..TopicSelector::default() };
-    let hold = CatalogOp::SetHolds { owner: GROUP.into(), holds: vec![Hold { group: GROUP.into(), topics }.into()] };
+    let hold = CatalogOp::SetHolds {
+        owner: GROUP.into(),
+        holds: vec![Hold { group: GROUP.into(), topics, max_bytes: None }.into()],
+    };
     let topics = (1..).zip(specs).map(|(id, spec)| CatalogOp::ensure(TopicId(Uuid::from_u128(id)), &spec));
     topics.chain([hold]).map(Op::from).collect()
 }

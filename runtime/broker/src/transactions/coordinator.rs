@@ -81,10 +81,13 @@ impl Coordinator {
     pub fn apply(&mut self, change: Change, now_ms: i64) -> Option<i64> {
         match change {
             Change::UseIds(next) => {
-                // Only a repair that drops journal entries skips ids, and those may have held a first transaction.
+                // Only a repair that drops journal entries skips ids. Those may have held records of any producer,
+                // so none may go on to commit.
                 if next > self.next_producer_id + 1 {
-                    let unused = self.entries.values_mut().filter(|entry| entry.state == TransactionState::Empty);
-                    unused.for_each(|entry| entry.state = TransactionState::Aborted);
+                    for entry in self.entries.values_mut() {
+                        entry.producer.epoch = entry.producer.epoch.saturating_add(1);
+                        entry.predecessor = None;
+                    }
                 }
                 self.next_producer_id = next;
             }

@@ -178,7 +178,7 @@ pub async fn a_group_keeps_its_own_newest_offsets(log: &dyn Log) {
 pub async fn holds_leave_records_and_offsets_as_they_are(log: &dyn Log) {
     let [partition] = create(log, "held").await;
     write(log, part(&partition, &["a"])).await;
-    let hold = |topic| Hold { group: "held".into(), topics: named(topic) };
+    let hold = |topic| Hold { group: "held".into(), topics: named(topic), max_bytes: None };
     for holds in [vec![hold("held"), hold("held-but-missing")], Vec::new()] {
         log.set_holds("held", holds).await.unwrap();
         assert_eq!(values(&read(log, &partition).await), ["a"]);

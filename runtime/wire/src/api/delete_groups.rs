@@ -13,9 +13,7 @@ pub(super) const DELETE_GROUPS: Api = Api {
     key: ApiKey::DeleteGroups,
     versions: 0..=2,
     request_max_bytes: REQUEST_MAX_BYTES,
-    differences: &[
-        "A sink's group gives `NON_EMPTY_GROUP` while the sink's file is given. After that, deleting it releases the records held for the sink.",
-    ],
+    differences: &["The group of a sink in this process gives `NON_EMPTY_GROUP`."],
     handler: Handler::Alone(|context, request| Box::pin(answer(context, request))),
 };
 

@@ -100,7 +100,11 @@ async fn a_deleted_topic_leaves_only_a_sinks_offset_which_releases_nothing_of_it
     let broker = open(&disk, GroupSettings::default()).await;
     commit(&broker, Caller::outsider("client"), "").await.unwrap();
     let (group, topics) = ("sink".to_owned(), TopicSelector { names: vec!["t".into()], ..TopicSelector::default() });
-    broker.log().set_holds("worker", vec![Hold { group: group.clone(), topics: topics.clone() }]).await.unwrap();
+    broker
+        .log()
+        .set_holds("worker", vec![Hold { group: group.clone(), topics: topics.clone(), max_bytes: None }])
+        .await
+        .unwrap();
     let mut sink =
         broker.log().subscribe(Subscription { group, topics, member_index: 0, member_count: 1 }).await.unwrap();
     sink.poll().await.unwrap();

@@ -181,6 +181,10 @@ async fn an_embedded_reader_waits_for_the_decision_and_sees_only_committed_recor
     rig.write(&other, 0, "k").await.unwrap();
     rig.end(&other, true).await;
     assert!(tokio::time::timeout(Duration::ZERO, reader.fetch()).await.is_err());
+    for timestamp_ms in [0, i64::MAX] {
+        let start = rig.broker.log().offset_at(&TopicPartition::new("t", 0), timestamp_ms).await;
+        assert_eq!(start, Ok(Offset(0)), "a sink would start inside the open transaction");
+    }
     rig.end(&one, false).await;
     let (mut read, mut next) = (Vec::new(), Offset(0));
     while next < Offset(4) {
@@ -261,10 +265,14 @@ async fn after_a_crash_a_transaction_without_records_commits_unless_it_may_be_an
 }
 
 #[tokio::test]
-async fn a_first_transaction_that_a_repair_may_have_dropped_counts_as_aborted() {
+async fn no_producer_commits_after_a_repair_that_may_have_dropped_its_records() {
     let rig = Rig::plain().await;
-    let claim = rig.init("a").await;
+    let [unused, open, done] = [rig.init("unused").await, rig.init("open").await, rig.init("done").await];
+    rig.write(&open, 0, "k").await.unwrap();
+    rig.write(&done, 0, "k").await.unwrap();
+    rig.end(&done, true).await;
     rig.broker.0.store.transactions.lock().apply(Change::UseIds(1 << 40), 0);
-    assert_eq!(rig.broker.transactions().describe("a").unwrap().state, TransactionState::Aborted);
-    assert!(matches!(rig.broker.transactions().end(claim, true).await, Err(ProducerError::InvalidState(_))));
+    for claim in [unused, open, done] {
+        assert_eq!(rig.broker.transactions().end(claim, true).await, Err(ProducerError::Fenced));
+    }
 }

@@ -1,6 +1,7 @@
 //! `acequia run` itself: its settings, its messages, and what the worker does around any connector.
 
 mod examples;
+mod holds;
 mod mistakes;
 mod settings;
 mod worker;
